@@ -1,0 +1,1 @@
+sentinel_library(base PkgConfig::sodium PkgConfig::uv)

@@ -1,0 +1,1 @@
+sentinel_library(store base proto PkgConfig::hiredis PkgConfig::jansson PkgConfig::yaml m)
