@@ -1,0 +1,41 @@
+/* The clients and keys that this node serves: those of the policy file, which is reloaded when it
+ * changes, and those in PostgreSQL. A source that breaks leaves its last good policies in force. */
+#pragma once
+
+#include <uv.h>
+
+#include "store/engine.h"
+#include "store/keyring.h"
+
+struct policies;
+
+/* The strings are borrowed for as long as the policies are open. */
+struct policies_options {
+    const char *file;         /* may be NULL */
+    const char *postgres_url; /* may be NULL */
+    const char *state_dir;    /* NULL to keep nothing */
+    const char *node;         /* this node's name */
+    bool has_redis;
+    struct engine *engine; /* is told of every change, from the first */
+};
+
+/* Fails if the file is wrong. PostgreSQL need not be there. */
+struct policies *policies_open(uv_loop_t *loop, const struct policies_options *options,
+                               struct error *error);
+/* Call it after store_close(). The loop must then run until it has nothing left to do. */
+void policies_close(struct policies *policies);
+
+/* Reads the file again, changed or not: for SIGHUP. */
+void policies_reload(struct policies *policies);
+
+/* False while a node that has no copy on disk waits for its first policies from PostgreSQL. */
+bool policies_ready(const struct policies *policies);
+/* Grows with every change. What the next two return is valid for as long as it stays the same. */
+uint64_t policies_version(const struct policies *policies);
+const struct catalog *policies_catalog(const struct policies *policies);
+/* NULL if there is no such key. */
+const struct api_key *policies_find_key(const struct policies *policies,
+                                        const struct api_key_hash *hash);
+
+/* The "policies" object of the node's status, for the caller to release. */
+json_t *policies_status(const struct policies *policies);
