@@ -1,1 +1,1 @@
-sentinel_library(base PkgConfig::sodium PkgConfig::uv)
+sentinel_library(base PkgConfig::pq PkgConfig::sodium PkgConfig::uv Threads::Threads)
