@@ -44,7 +44,7 @@ struct api_key_hash_text api_key_format_hash(struct api_key_hash hash);
 const char *role_name(enum role role);
 
 /* Compiles a key's fields: "hash", "role", "client" and "caller". Release it with free(). */
-struct api_key *api_key_compile(struct str name, json_t *fields, struct error *error);
+struct api_key *api_key_compile(struct str name, json_t *mapping, struct error *error);
 struct api_key *api_key_parse(struct str name, struct str json, struct error *error);
 
 /* Keys, which it owns. A zeroed one is empty and ready. */

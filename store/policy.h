@@ -66,7 +66,7 @@ struct client {
 
 /* Compiles a client's fields, as read from JSON or by document.h. The caller gets one reference.
  * The error's field is a path within the client, such as "limits[0].window". */
-const struct client *client_compile(struct str name, json_t *fields, struct error *error);
+const struct client *client_compile(struct str name, json_t *mapping, struct error *error);
 /* The same from JSON text, such as another client's `document`. */
 const struct client *client_parse(struct str name, struct str json, struct error *error);
 
@@ -77,6 +77,8 @@ void client_release(const struct client *client);
 bool client_works_without_redis(const struct client *client, struct error *error);
 /* NULL if the client has no limit by that name. */
 const struct limit *client_limit(const struct client *client, struct str name);
+/* An index into its units; `unit_count` if it has none by that name. */
+size_t client_unit(const struct client *client, struct str name);
 
 /* As policies spell it. */
 const char *algorithm_name(enum algorithm algorithm);

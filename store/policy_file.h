@@ -12,8 +12,10 @@ struct policy_file {
     struct keyring keys;
 };
 
-/* Errors read "PATH:LINE: FIELD: CAUSE", and leave nothing to free. Unless `has_redis`, a client
- * that needs Redis is an error. */
+/* Unless `has_redis`, a client that needs Redis is an error. An error leaves nothing to free. */
+bool policy_file_compile(struct policy_file *file, json_t *root, bool has_redis,
+                         struct error *error);
+/* The same from text. Errors read "PATH:LINE: FIELD: CAUSE". */
 bool policy_file_parse(struct policy_file *file, const char *path, struct str text, bool has_redis,
                        struct error *error);
 /* The same, reading `path` with blocking calls. */
