@@ -23,3 +23,6 @@ void http_reply_fail(struct http_reply *reply, int status, const char *format, .
  * caller may append header lines. */
 struct buf *http_reply_begin(struct http_reply *reply, int status);
 void http_reply_end(struct http_reply *reply, struct str content_type, struct str body);
+
+/* The body that http_reply_problem() sends. */
+json_t *http_problem(int status, const struct error *error);

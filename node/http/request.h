@@ -32,7 +32,7 @@ struct http_request {
 /* The first header of that name, which is given in lower case. If absent, `data` is NULL. */
 struct str http_header(const struct http_request *request, struct str name);
 
-/* A query string, decoded. It borrows from the text and from itself. */
+/* A query string, decoded. It borrows from itself. */
 struct http_query {
     size_t count;
     struct http_field parameters[HTTP_PARAMETERS_MAX];
@@ -45,6 +45,9 @@ bool http_query_parse(struct http_query *query, struct str text, const char *con
                       struct error *error);
 /* If absent, `data` is NULL. */
 struct str http_query_get(const struct http_query *query, const char *name);
+
+/* error_field() for a name that came with the request. */
+bool http_refuse_field(struct error *error, struct str name, const char *complaint);
 
 /* Appends `text` percent-encoded, for a path segment or a query. */
 void http_add_escaped(struct buf *out, struct str text);

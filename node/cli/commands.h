@@ -1,0 +1,6 @@
+/* The program's commands; each is a command_fn. */
+#pragma once
+
+int command_node(int argc, char **argv);
+int command_check(int argc, char **argv);
+int command_status(int argc, char **argv);
