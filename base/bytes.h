@@ -31,3 +31,44 @@ static inline uint64_t bytes_take(struct str *rest, size_t width)
     *rest = str_skip(*rest, width);
     return value;
 }
+
+/* Appends a run of at most 65,535 bytes, after its length. */
+static inline void bytes_add_run(struct buf *buf, struct str run)
+{
+    bytes_add(buf, 2, run.len);
+    buf_add(buf, run);
+}
+
+/* For a run whose length is not known yet: append it between these two. */
+static inline size_t bytes_begin_run(struct buf *buf)
+{
+    bytes_add(buf, 2, 0);
+    return buf->len;
+}
+
+static inline void bytes_end_run(struct buf *buf, size_t start)
+{
+    bytes_put(buf->data + start - 2, 2, buf->len - start);
+}
+
+/* Reads input that may be too short. Past its end, every read gives nothing and sets `failed`, so
+ * one test after the last read is enough. */
+struct bytes_reader {
+    struct str rest;
+    bool failed;
+};
+
+static inline uint64_t bytes_read(struct bytes_reader *reader, size_t width)
+{
+    reader->failed |= reader->rest.len < width;
+    return reader->failed ? 0 : bytes_take(&reader->rest, width);
+}
+
+static inline struct str bytes_read_run(struct bytes_reader *reader)
+{
+    size_t len = bytes_read(reader, 2);
+    reader->failed |= reader->rest.len < len;
+    struct str run = {reader->rest.data, reader->failed ? 0 : len};
+    reader->rest = str_skip(reader->rest, run.len);
+    return run;
+}

@@ -54,3 +54,15 @@ static inline struct list *list_pop(struct list *head)
     list_init(first);
     return first;
 }
+
+/* Moves every member of `from`, in order, to where list_push(head, ...) would put it. */
+static inline void list_push_all(struct list *head, struct list *from)
+{
+    if (list_is_empty(from))
+        return;
+    from->next->prev = head->prev;
+    from->prev->next = head;
+    head->prev->next = from->next;
+    head->prev = from->prev;
+    list_init(from);
+}

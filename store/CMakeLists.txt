@@ -1,1 +1,3 @@
 sentinel_library(store base proto PkgConfig::hiredis PkgConfig::jansson PkgConfig::yaml m)
+sentinel_embed(store script_source
+  lua/call.lua lua/counter.lua lua/check.lua lua/settle.lua lua/sync.lua lua/main.lua)

@@ -1,0 +1,81 @@
+/* The limit arithmetic. lua/counter.lua is its twin, and a differential test ties the two.
+ *
+ * A counter is a list of slices, oldest first. A charge joins the newest slice if it falls in the
+ * same aligned stretch of `width_ms`, and a slice is stamped with its latest charge. A slice counts
+ * in full until
+ *
+ *     release = stamp - stamp % align + hold
+ *
+ * and then fades evenly to nothing over `fade`. A slice does not record the rule that it was
+ * charged under, so spending carries over a change of window or algorithm.
+ *
+ * The one rounding rule: a fading slice counts ceil(amount * left / fade), computed in IEEE
+ * doubles in that order. The product fits neither a double nor 64 bits, but doubles are what Lua
+ * has, and both languages round them alike. The result is exact while the product is below 2^53,
+ * off by at most one beyond, and never rises as time passes. */
+#pragma once
+
+#include "base/bytes.h"
+#include "store/rule.h"
+
+enum {
+    COUNTER_SLICES_MAX = 64, /* a full counter adds to its newest slice, which errs on holding */
+    COUNTER_FIELD_SIZE = 6,  /* bytes in each stored time and amount */
+};
+
+/* A rule in the terms above. */
+struct timing {
+    int64_t width_ms, align_ms, hold_ms, fade_ms;
+};
+
+struct timing timing_of(const struct rule *rule);
+void timing_encode(const struct timing *timing, struct buf *out);
+bool timing_decode(struct timing *timing, struct bytes_reader *reader);
+
+/* The longest that a charge can count. */
+static inline int64_t timing_lifetime_ms(const struct timing *timing)
+{
+    return timing->hold_ms + timing->fade_ms;
+}
+
+struct slice {
+    int64_t stamp_ms;
+    uint64_t amount;
+};
+
+/* A zeroed counter is empty and ready. Most hold two slices at most, and allocate nothing. */
+struct counter {
+    uint32_t count;
+    uint32_t capacity; /* of `many`; 0 while the slices are in `few` */
+    union {
+        struct slice few[2];
+        struct slice *many;
+    };
+};
+
+/* Releases its memory and leaves it empty and usable. */
+void counter_clear(struct counter *counter);
+/* How much counts at `now_ms`. */
+uint64_t counter_held(const struct counter *counter, const struct timing *timing, int64_t now_ms);
+void counter_charge(struct counter *counter, const struct timing *timing, int64_t now_ms,
+                    uint64_t amount);
+/* A wait after which at most `target` counts. It is the shortest, except for slices that were
+ * charged under another rule. */
+int64_t counter_wait_ms(const struct counter *counter, const struct timing *timing, int64_t now_ms,
+                        uint64_t target);
+/* The wait until nothing counts. */
+int64_t counter_reset_ms(const struct counter *counter, const struct timing *timing,
+                         int64_t now_ms);
+
+/* The stored form, in Redis and in the ledger. Every field is COUNTER_FIELD_SIZE bytes,
+ * little-endian:
+ *
+ *     expiry | sum of the older amounts | newest stamp | newest amount | (stamp | amount)...
+ *
+ * with the older slices last, oldest first, so that the script reads few of them. The expiry is
+ * the script's note of the key's own; C neither reads nor sets it. An empty counter is no bytes.
+ * This appends it as a run (base/bytes.h). */
+void counter_encode(const struct counter *counter, struct buf *out);
+bool counter_is_encoding(struct str bytes);
+/* Replaces the counter's slices. `bytes` must have passed counter_is_encoding(). */
+void counter_decode(struct counter *counter, struct str bytes);

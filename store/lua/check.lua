@@ -1,0 +1,67 @@
+-- Decides a batch of checks in order, reading each counter once and writing it once at most.
+-- Nothing is written until all is decided, so an error leaves nothing half charged.
+
+local function check()
+  local stored = call('MGET', unpack(KEYS))
+  local epoch, _, began_on = read_marker(stored[1])
+  local wary
+  wary, position = parse('<B', request, position)
+  if epoch ~= known_epoch or (wary == 1 and identity() ~= began_on) then
+    return {heading(STALE)}
+  end
+
+  local timings = read_timings()
+  -- By key number: {held, charged, timing, and the parts that open() gives}. Fields are numbered
+  -- because this is the cluster's hottest loop, and names would cost a hash table for each.
+  local counters = {false}
+  local run, run_size, fits = {}, 0, 65535
+  local run_count, refusals = 0, {heading(DONE)}
+  local at, finish = position, #request
+
+  while at < finish do
+    local index, timing, limit, cost, repeats, spends
+    index, timing, limit, cost, repeats, spends, at = parse('<HHI6I6HB', request, at)
+    local counter = counters[index]
+    if not counter then
+      timing = timings[timing]
+      if stored[index] then
+        local held, expiry, sum, stamp, amount, older = open(timing, stored[index])
+        counter = {held, 0, timing, expiry, sum, stamp, amount, older}
+      else
+        counter = {0, 0, timing, 0, 0, 0, 0, ''}
+      end
+      counters[index] = counter
+    end
+
+    local room = limit - counter[1] - counter[2]
+    if room < 0 then
+      fits = 0
+    elseif room < cost * fits then
+      fits = (room - room % cost) / cost
+    end
+
+    if repeats == 0 then -- more limits of the same check follow
+      run[run_size + 1], run[run_size + 2], run_size = counter, cost, run_size + 2
+    else
+      if fits < repeats then
+        refusals[#refusals + 1] = pack('<HH', run_count, fits)
+        repeats = fits
+      end
+      repeats = repeats * spends
+      counter[2] = counter[2] + cost * repeats
+      for i = 1, run_size, 2 do
+        run[i][2] = run[i][2] + run[i + 1] * repeats
+      end
+      run_size, fits, run_count = 0, 65535, run_count + 1
+    end
+  end
+
+  for index = 2, #KEYS do
+    local c = counters[index]
+    if c[2] > 0 then
+      charge(KEYS[index], c[3], c[2], c[4], c[5], c[6], c[7], c[8])
+    end
+  end
+  stored[1] = table.concat(refusals)
+  return stored
+end

@@ -1,0 +1,139 @@
+#include "store/store.h"
+
+#include <sodium.h>
+
+#include "base/clock.h"
+#include "base/mem.h"
+#include "store/ledger_file.h"
+#include "store/redis.h"
+
+struct store {
+    struct engine *engine;
+    struct redis redis;
+    bool has_ledger;
+    struct ledger_file ledger;
+    uv_timer_t alarm;
+    int64_t alarm_us; /* when it rings */
+};
+
+static void hook_connect(void *context)
+{
+    redis_connect(&((struct store *)context)->redis);
+}
+
+static void hook_send(void *context, const struct script_call *call)
+{
+    redis_send(&((struct store *)context)->redis, call);
+}
+
+static void hook_disconnect(void *context)
+{
+    redis_disconnect(&((struct store *)context)->redis);
+}
+
+static void hook_save(void *context, struct str page)
+{
+    ledger_file_append(&((struct store *)context)->ledger, page);
+}
+
+/* Timers run before the poll, and the turn must come after it, having read what Redis has sent. So
+ * the alarm does no work: it only keeps ringing, lest the poll sleep, until store_turn() sets it. */
+static void on_alarm(uv_timer_t *alarm)
+{
+    CONTAINER_OF(alarm, struct store, alarm)->alarm_us = CLOCK_NEVER;
+}
+
+static void set_alarm(struct store *store, int64_t due_us, int64_t now_us)
+{
+    if (due_us >= store->alarm_us)
+        return;
+    store->alarm_us = due_us;
+    uv_timer_start(&store->alarm, on_alarm, (uint64_t)(MAX(due_us - now_us, 0) + 999) / 1000, 1);
+}
+
+static bool configure_redis(struct store *store, const struct store_options *options,
+                            struct engine_host *host, struct error *error)
+{
+    struct redis_url *url = &store->redis.url;
+    if (!redis_url_parse(url, options->redis_url, error))
+        return false;
+    if (options->redis_password) {
+        url->password.len = 0;
+        buf_add(&url->password, str_from(options->redis_password));
+    }
+    host->connect = hook_connect;
+    host->send = hook_send;
+    host->disconnect = hook_disconnect;
+    return true;
+}
+
+struct store *store_open(uv_loop_t *loop, const struct store_options *options, struct error *error)
+{
+    struct store *store = mem_alloc(sizeof *store);
+    uv_timer_init(loop, &store->alarm);
+    store->alarm_us = CLOCK_NEVER;
+
+    struct engine_host host = {.context = store, .save = options->state_dir ? hook_save : NULL};
+    randombytes_buf(&host.seed, sizeof host.seed);
+    randombytes_buf(&host.secret, sizeof host.secret);
+    bool ok = !options->redis_url || configure_redis(store, options, &host, error);
+    if (ok) {
+        store->engine = engine_create(&options->engine, &host, clock_now_us());
+        store->redis.loop = loop;
+        store->redis.engine = store->engine;
+        store->has_ledger = options->state_dir;
+        ok = !store->has_ledger ||
+             ledger_file_open(&store->ledger, loop, store->engine, options->state_dir, error);
+    }
+    if (!ok) {
+        store_close(store);
+        return NULL;
+    }
+    set_alarm(store, 0, 0);
+    return store;
+}
+
+struct engine *store_engine(struct store *store)
+{
+    return store->engine;
+}
+
+void store_turn(struct store *store)
+{
+    int64_t now_us = clock_now_us();
+    if (store->has_ledger)
+        ledger_file_turn(&store->ledger, now_us / 1000);
+    set_alarm(store, engine_tick(store->engine, now_us), now_us);
+    redis_flush(&store->redis);
+}
+
+const char *store_ledger_error(const struct store *store)
+{
+    return store->ledger.failing ? store->ledger.error.message : NULL;
+}
+
+void store_leave(struct store *store)
+{
+    engine_leave(store->engine, clock_now_us());
+    set_alarm(store, 0, 0);
+}
+
+bool store_has_left(const struct store *store)
+{
+    return engine_has_left(store->engine);
+}
+
+static void on_closed(uv_handle_t *alarm)
+{
+    free(CONTAINER_OF(alarm, struct store, alarm));
+}
+
+void store_close(struct store *store)
+{
+    if (store->engine)
+        engine_destroy(store->engine, clock_now_us());
+    if (store->has_ledger)
+        ledger_file_close(&store->ledger);
+    redis_url_free(&store->redis.url);
+    uv_close((uv_handle_t *)&store->alarm, on_closed);
+}
