@@ -174,8 +174,9 @@ void ledger_file_turn(struct ledger_file *file, int64_t now_ms)
         if (file->failing)
             log_info("%s is being written again", file->path);
         file->rewriting = file->failing = false;
-    } else if (idle && (file->has_old || file->failing ||
-                        file->size > MAX(engine_status(file->engine).table.bytes, REWRITE_SIZE_MIN))) {
+    } else if (idle &&
+               (file->has_old || file->failing ||
+                file->size > MAX(engine_status(file->engine).table.bytes, REWRITE_SIZE_MIN))) {
         start_rewrite(file);
     }
     if (file->fd >= 0 && (file->unsynced || rewritten))

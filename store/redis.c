@@ -27,7 +27,7 @@ struct connection {
     uv_connect_t connect;
 
     redisReader *reader;
-    size_t reply_size;   /* fed to the reader since its last whole reply */
+    size_t reply_size;    /* fed to the reader since its last whole reply */
     size_t greetings_due; /* replies, the last of which is the script's SHA */
     char sha[SHA_SIZE];
 

@@ -38,7 +38,8 @@ bool redis_url_parse(struct redis_url *url, const char *text, struct error *erro
 
     uint64_t database;
     if (!endpoint_parse(&url->endpoint, str_split(&rest, '/'), DEFAULT_PORT, error))
-        return error_set(error, "the Redis URL needs HOST or HOST:PORT, as in redis://10.0.0.5:6379");
+        return error_set(error,
+                         "the Redis URL needs HOST or HOST:PORT, as in redis://10.0.0.5:6379");
     if (rest.len && !str_to_u64(rest, DATABASE_MAX, &database))
         return error_set(error, "only a database number may follow the host in the Redis URL");
     if (rest.len && database)

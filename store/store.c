@@ -14,6 +14,7 @@ struct store {
     struct ledger_file ledger;
     uv_timer_t alarm;
     int64_t alarm_us; /* when it rings */
+    uv_idle_t awake;
 };
 
 static void hook_connect(void *context)
@@ -36,11 +37,18 @@ static void hook_save(void *context, struct str page)
     ledger_file_append(&((struct store *)context)->ledger, page);
 }
 
+static void on_idle(uv_idle_t *idle)
+{
+    (void)idle;
+}
+
 /* Timers run before the poll, and the turn must come after it, having read what Redis has sent. So
- * the alarm does no work: it only keeps ringing, lest the poll sleep, until store_turn() sets it. */
+ * the alarm does no work: it only keeps the poll from sleeping. */
 static void on_alarm(uv_timer_t *alarm)
 {
-    CONTAINER_OF(alarm, struct store, alarm)->alarm_us = CLOCK_NEVER;
+    struct store *store = CONTAINER_OF(alarm, struct store, alarm);
+    store->alarm_us = CLOCK_NEVER;
+    uv_idle_start(&store->awake, on_idle);
 }
 
 static void set_alarm(struct store *store, int64_t due_us, int64_t now_us)
@@ -48,7 +56,7 @@ static void set_alarm(struct store *store, int64_t due_us, int64_t now_us)
     if (due_us >= store->alarm_us)
         return;
     store->alarm_us = due_us;
-    uv_timer_start(&store->alarm, on_alarm, (uint64_t)(MAX(due_us - now_us, 0) + 999) / 1000, 1);
+    uv_timer_start(&store->alarm, on_alarm, (uint64_t)(MAX(due_us - now_us, 0) + 999) / 1000, 0);
 }
 
 static bool configure_redis(struct store *store, const struct store_options *options,
@@ -71,6 +79,7 @@ struct store *store_open(uv_loop_t *loop, const struct store_options *options, s
 {
     struct store *store = mem_alloc(sizeof *store);
     uv_timer_init(loop, &store->alarm);
+    uv_idle_init(loop, &store->awake);
     store->alarm_us = CLOCK_NEVER;
 
     struct engine_host host = {.context = store, .save = options->state_dir ? hook_save : NULL};
@@ -101,6 +110,7 @@ struct engine *store_engine(struct store *store)
 void store_turn(struct store *store)
 {
     int64_t now_us = clock_now_us();
+    uv_idle_stop(&store->awake);
     if (store->has_ledger)
         ledger_file_turn(&store->ledger, now_us / 1000);
     set_alarm(store, engine_tick(store->engine, now_us), now_us);
@@ -123,9 +133,14 @@ bool store_has_left(const struct store *store)
     return engine_has_left(store->engine);
 }
 
-static void on_closed(uv_handle_t *alarm)
+static void on_awake_closed(uv_handle_t *awake)
 {
-    free(CONTAINER_OF(alarm, struct store, alarm));
+    free(CONTAINER_OF(awake, struct store, awake));
+}
+
+static void on_alarm_closed(uv_handle_t *alarm)
+{
+    uv_close((uv_handle_t *)&CONTAINER_OF(alarm, struct store, alarm)->awake, on_awake_closed);
 }
 
 void store_close(struct store *store)
@@ -135,5 +150,5 @@ void store_close(struct store *store)
     if (store->has_ledger)
         ledger_file_close(&store->ledger);
     redis_url_free(&store->redis.url);
-    uv_close((uv_handle_t *)&store->alarm, on_closed);
+    uv_close((uv_handle_t *)&store->alarm, on_alarm_closed);
 }

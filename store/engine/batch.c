@@ -165,7 +165,7 @@ static void send_batch(struct engine *engine)
     bool any_closed = false;
     uint16_t run = 0;
     size_t length = 0;
-    LIST_EACH(link, &call->checks) {
+    LIST_EACH (link, &call->checks) {
         struct check *check = check_of(link);
         deadline_us = MIN(deadline_us, check->deadline_us);
         any_closed |= check->client->fail_closed;
@@ -235,12 +235,12 @@ static void expire(struct engine *engine)
     const struct link *redis = &engine->link;
     engine->expiry_due_us = CLOCK_NEVER;
     for (size_t i = 0; i < redis->call_count; i++) {
-        LIST_EACH(link, &redis->calls[(redis->oldest_call + i) % CALLS_MAX].checks) {
+        LIST_EACH (link, &redis->calls[(redis->oldest_call + i) % CALLS_MAX].checks) {
             if (check_of(link)->done && is_overdue(engine, check_of(link)))
                 decide_without_redis(engine, check_of(link));
         }
     }
-    LIST_EACH(link, &engine->waiting) {
+    LIST_EACH (link, &engine->waiting) {
         if (is_overdue(engine, check_of(link)))
             finish(engine, take_waiting(engine, link));
     }

@@ -10,8 +10,8 @@ enum { MEMORY_MS = 100 };
 
 /* What one count says of one charge. */
 struct finding {
-    uint64_t size;    /* the most that it could ever admit */
-    uint64_t room;    /* before the charge */
+    uint64_t size; /* the most that it could ever admit */
+    uint64_t room; /* before the charge */
     bool fits;
     int64_t wait_ms;  /* until it fits, if it ever can */
     int64_t reset_ms; /* after the decision */

@@ -194,9 +194,9 @@ void engine_leave(struct engine *engine, int64_t now_us)
 
 bool engine_has_left(const struct engine *engine)
 {
-    return engine->leave_by_us && (engine->has_left || engine->link.state == LINK_ABSENT ||
-                                   engine->link.breaker_open ||
-                                   engine->now_us >= engine->leave_by_us);
+    return engine->leave_by_us &&
+           (engine->has_left || engine->link.state == LINK_ABSENT || engine->link.breaker_open ||
+            engine->now_us >= engine->leave_by_us);
 }
 
 static int64_t age_roster(struct engine *engine)

@@ -34,7 +34,7 @@ struct peer {
 
 #define EACH_PEER(peer, roster)                                                                    \
     for (size_t peer##_cursor = 0, peer##_once = 1; peer##_once; peer##_once = 0)                  \
-        for (struct peer *peer; ((peer) = map_next(&(roster)->peers, &peer##_cursor));)
+        for (struct peer * peer; ((peer) = map_next(&(roster)->peers, &peer##_cursor));)
 
 void entry_encode(const struct entry *entry, struct buf *out)
 {
@@ -86,7 +86,7 @@ static void recount(struct roster *roster)
 {
     struct headcount count = {1, 1};
     roster->awaited_ms = 0;
-    EACH_PEER(peer, roster) {
+    EACH_PEER (peer, roster) {
         count.live += is_live(roster, peer);
         count.roster += is_counted(peer);
         if (owes_restore(roster, peer))
@@ -117,7 +117,7 @@ void roster_init(struct roster *roster, const char *own_name, bool gossips, uint
 
 void roster_free(struct roster *roster)
 {
-    EACH_PEER(peer, roster)
+    EACH_PEER (peer, roster)
         free(peer);
     map_free(&roster->peers);
 }
@@ -226,7 +226,7 @@ uint64_t roster_revision(const struct roster *roster)
 static struct peer *find_obsolete(const struct roster *roster)
 {
     int64_t memory_ms = MAX(roster->closed_lifetime_ms, ROSTER_MEMORY_MS);
-    EACH_PEER(peer, roster)
+    EACH_PEER (peer, roster)
         if (!is_counted(peer) &&
             MAX(peer->heard_ms, peer->admitted_ms) + memory_ms < roster->redis_ms)
             return peer;
@@ -242,7 +242,7 @@ void roster_tick(struct roster *roster, int64_t now_ms, int64_t redis_ms, bool c
     roster->redis_ms = redis_ms;
     roster->closed_lifetime_ms = closed_lifetime_ms;
 
-    EACH_PEER(peer, roster) {
+    EACH_PEER (peer, roster) {
         peer->presumed &= now_ms < roster->trust_saved_until_ms;
         if (peer->live || peer->registered || !is_counted(peer))
             continue;
@@ -259,14 +259,14 @@ void roster_tick(struct roster *roster, int64_t now_ms, int64_t redis_ms, bool c
 
 void roster_lose_redis(struct roster *roster)
 {
-    EACH_PEER(peer, roster)
+    EACH_PEER (peer, roster)
         peer->registered = false;
     recount(roster);
 }
 
 void roster_begin_epoch(struct roster *roster, uint64_t epoch, int64_t began_ms)
 {
-    EACH_PEER(peer, roster) {
+    EACH_PEER (peer, roster) {
         if (peer->active)
             peer->admitted_ms = MAX(peer->admitted_ms, began_ms);
         peer->active = peer->registered = false;
@@ -283,7 +283,7 @@ void roster_begin_epoch(struct roster *roster, uint64_t epoch, int64_t began_ms)
 void roster_offer(struct roster *roster, struct buf *out)
 {
     roster->wants_sync = false;
-    EACH_PEER(peer, roster) {
+    EACH_PEER (peer, roster) {
         if (peer->claim == CLAIM_MADE)
             peer->claim = CLAIM_ASKED;
         if (peer->offer != OFFER_NONE) {
@@ -295,7 +295,7 @@ void roster_offer(struct roster *roster, struct buf *out)
 
 void roster_offers_taken(struct roster *roster)
 {
-    EACH_PEER(peer, roster)
+    EACH_PEER (peer, roster)
         if (peer->offer == OFFER_SENT)
             peer->offer = OFFER_NONE;
 }
@@ -335,14 +335,14 @@ static void read_entry(struct roster *roster, struct str name, const struct entr
 
 void roster_read(struct roster *roster, const struct str *fields, size_t count, int64_t redis_ms)
 {
-    EACH_PEER(peer, roster)
+    EACH_PEER (peer, roster)
         peer->registered = false;
     for (size_t i = 0; i + 1 < count; i += 2) {
         struct entry entry;
         if (entry_decode(&entry, fields[i + 1]))
             read_entry(roster, fields[i], &entry, redis_ms);
     }
-    EACH_PEER(peer, roster) {
+    EACH_PEER (peer, roster) {
         if (peer->claim == CLAIM_ASKED) {
             peer->claim = CLAIM_NONE;
             peer->admitted_ms = redis_ms;
@@ -355,7 +355,7 @@ void roster_read(struct roster *roster, const struct str *fields, size_t count, 
 
 void roster_save(const struct roster *roster, struct buf *out)
 {
-    EACH_PEER(peer, roster) {
+    EACH_PEER (peer, roster) {
         encode_peer(peer, out);
         bytes_add(out, 4, (uint64_t)MIN(peer->silent_ms, ROSTER_MEMORY_MS));
         bytes_add(out, 1,

@@ -97,16 +97,16 @@ struct command {
 
 /* A stretch of Redis's life in which it lost nothing. */
 struct epoch {
-    uint64_t id;       /* 0 before the first sync */
-    uint64_t restored; /* the last one to which this node restored its fail-closed counters */
+    uint64_t id;            /* 0 before the first sync */
+    uint64_t restored;      /* the last one to which this node restored its fail-closed counters */
     int64_t quiet_until_ms; /* on the node's clock */
-    int64_t admitted_ms; /* this node's last admission of a fail-closed check */
+    int64_t admitted_ms;    /* this node's last admission of a fail-closed check */
     uint64_t losses;
 };
 
 struct sync {
     int64_t due_us, read_due_us;
-    bool reading; /* the call in flight asked for the register */
+    bool reading;   /* the call in flight asked for the register */
     bool returning; /* from an absence, during which Redis may have been rewound */
     bool signing_off;
     bool holding; /* as last logged */
@@ -147,8 +147,8 @@ struct engine {
     /* The longest that a fail-closed client's charge can count; 0 if there is no such client. */
     int64_t closed_lifetime_ms;
     struct list waiting, spare;
-    size_t waiting_count;  /* not yet sent */
-    size_t pending_count;  /* sent or not */
+    size_t waiting_count; /* not yet sent */
+    size_t pending_count; /* sent or not */
     size_t spare_count;
     int64_t expiry_due_us; /* no pending check's deadline is earlier */
     int64_t leave_by_us;   /* 0 unless leaving */
