@@ -69,13 +69,13 @@ void gossip_observe(struct gossip *gossip, gossip_observer_fn *observer, void *c
 
 /* Takes any bytes at all. `from` is where a reply should go. */
 void gossip_receive(struct gossip *gossip, const char *from, struct str packet, int64_t now_ms);
-/* When gossip_tick() is next due. Any other call may bring it forward. */
+/* When gossip_tick() is next due, which may be past. Any other call may bring it forward. */
 int64_t gossip_deadline_ms(const struct gossip *gossip);
 void gossip_tick(struct gossip *gossip, int64_t now_ms);
 
 void gossip_set_keys(struct gossip *gossip, const struct seal_keys *keys);
 /* Replaces what this node says of itself, at most GOSSIP_META_MAX bytes, and spreads it. */
-void gossip_set_meta(struct gossip *gossip, struct str meta, int64_t now_ms);
+void gossip_set_meta(struct gossip *gossip, struct str meta);
 /* Replaces the addresses, at most GOSSIP_SEEDS_MAX, that are dialled while no live member has
  * them. */
 void gossip_set_seeds(struct gossip *gossip, const char *const *addresses, size_t count,

@@ -1,0 +1,1 @@
+sentinel_library(gossip base proto m)
