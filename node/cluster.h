@@ -7,6 +7,7 @@
 #include <jansson.h>
 #include <uv.h>
 
+#include "base/buf.h"
 #include "node/membership.h"
 
 struct cluster;

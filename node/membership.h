@@ -53,5 +53,3 @@ bool membership_forget(struct membership *membership, struct str name, int64_t n
 /* This node and its peers, sorted by name, for the caller to free(). The strings last until the
  * next call into gossip or the engine. */
 struct cluster_member *membership_list(const struct membership *membership, size_t *count);
-/* The highest policy version that a peer has reported since this node started. */
-uint64_t membership_newest_policy(const struct membership *membership);

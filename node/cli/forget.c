@@ -1,0 +1,37 @@
+#include "node/cli/forget.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "node/cli/remote.h"
+#include "node/http/request.h"
+
+int command_forget(int argc, char **argv)
+{
+    struct remote remote;
+    struct command_line line = {
+        .usage = "forget [OPTIONS] NAME",
+        .about = "Drops a node that is gone for good from every node's roster, at once rather\n"
+                 "than after ten minutes. The others then stop holding back its share of each\n"
+                 "quota, and stop waiting for it to restore counts that Redis lost.\n\n"
+                 "Be sure that it is stopped: one that is only cut off still spends its share.",
+        .flags = remote_flags(&remote, REMOTE_ADMIN),
+        .operands_min = 1,
+        .operands_max = 1,
+    };
+    flags_parse(&line, argc, argv);
+
+    struct buf target = {0};
+    buf_add(&target, STR("/v1/members/"));
+    http_add_escaped(&target, str_from(line.operands[0]));
+    buf_add_char(&target, '\0');
+    struct error error;
+    json_t *reply = remote_call(
+        &remote, &(struct remote_call){.method = "DELETE", .target = target.data}, &error);
+    buf_free(&target);
+    if (!reply)
+        return command_fail(EXIT_FAILURE, "%s", error.message);
+    json_decref(reply);
+    (void)printf("Forgot %s.\n", line.operands[0]);
+    return EXIT_SUCCESS;
+}
