@@ -4,6 +4,7 @@
 
 #include "store/policy/fields.h"
 #include "store/policy/overrides.h"
+#include "store/policy/text.h"
 
 _Static_assert(sizeof((struct check_terms *)0)->spellings[0] >= IP_SPELLING_MAX, "room to spell");
 
@@ -22,35 +23,11 @@ struct str reason_name(enum reason reason)
     return names[reason];
 }
 
-/* Whether it is UTF-8 without NUL, which is what PostgreSQL and JSON can hold. */
-static bool is_text(struct str text)
-{
-    static const uint32_t least[] = {0, 0x80, 0x800, 0x10000}; /* by continuation bytes */
-    const uint8_t *bytes = (const uint8_t *)text.data;
-    for (size_t i = 0; i < text.len;) {
-        uint32_t code = bytes[i++];
-        if (code >= 1 && code < 0x80)
-            continue;
-        size_t more = code >= 0xf0 ? 3 : code >= 0xe0 ? 2 : 1;
-        if (code < 0xc0 || code >= 0xf8 || more > text.len - i)
-            return false;
-        code &= 0x3fU >> more;
-        for (size_t end = i + more; i < end; i++) {
-            if ((bytes[i] & 0xc0) != 0x80)
-                return false;
-            code = code << 6 | (bytes[i] & 0x3fU);
-        }
-        if (code < least[more] || code > 0x10ffff || (code >= 0xd800 && code < 0xe000))
-            return false;
-    }
-    return true;
-}
-
 static bool check_text(struct str text, size_t size_max, struct error *error)
 {
     if (text.len > size_max)
         return error_set(error, "is over %zu bytes long", size_max);
-    return is_text(text) || error_set(error, "must be UTF-8 text without NUL");
+    return text_is_valid(text) || error_set(error, "must be UTF-8 text without NUL");
 }
 
 static bool check_label(const char *field, struct str text, struct error *error)

@@ -24,6 +24,7 @@ static bool compile_sections(struct policy_file *file, json_t *fields, bool has_
     /* A file that was cut short after its keys must not pass for one that has no clients. */
     if (!clients)
         return error_field(error, "clients", "is missing; for none, write \"clients: {}\"");
+    file->has_keys = keys != NULL;
     file->clients = catalog_compile(clients, error);
     return file->clients && (has_redis || all_work_without_redis(file->clients, error)) &&
            (!keys || keyring_compile(&file->keys, keys, error));

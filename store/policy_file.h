@@ -10,6 +10,7 @@ enum { POLICY_FILE_MAX = 64 * 1024 * 1024 };
 struct policy_file {
     struct catalog *clients;
     struct keyring keys;
+    bool has_keys; /* the section is there, even if empty */
 };
 
 /* Unless `has_redis`, a client that needs Redis is an error. An error leaves nothing to free. */

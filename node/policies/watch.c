@@ -1,0 +1,173 @@
+#include "node/policies/watch.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <signal.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+#include "base/mem.h"
+
+enum {
+    /* Half of a file is often a valid file, so one that changed must stay the same for this long.
+     */
+    LOOK_EVERY_MS = 250,
+    /* A writer may never close it, and NFS reports a writer where there is none. */
+    WRITER_PATIENCE_MS = 30000,
+};
+
+/* Changes whenever the contents do. All zero while the file is missing. */
+struct fingerprint {
+    uint64_t parts[5];
+};
+
+struct watch {
+    uv_timer_t timer;
+    watch_fn *loaded;
+    void *context;
+    bool busy, closing, reload_wanted;
+
+    /* The rest belongs to the worker thread while `busy`. */
+    uv_work_t work;
+    char *path;
+    bool has_redis;
+    bool forced;
+    struct fingerprint tried, seen;
+    int64_t seen_since_ms;
+    enum { NO_NEWS, LOADED, FAILED } outcome;
+    struct policy_file file;
+    struct error error;
+};
+
+static struct fingerprint take_fingerprint(const char *path)
+{
+    struct stat status;
+    if (stat(path, &status) != 0 || !S_ISREG(status.st_mode))
+        return (struct fingerprint){0};
+    return (struct fingerprint){{status.st_dev, status.st_ino, (uint64_t)status.st_size,
+                                 (uint64_t)status.st_ctim.tv_sec,
+                                 (uint64_t)status.st_ctim.tv_nsec}};
+}
+
+static bool same(struct fingerprint a, struct fingerprint b)
+{
+    return memcmp(&a, &b, sizeof a) == 0;
+}
+
+/* Catches a generator that pauses in the middle: Linux refuses a read lease on a file that is open
+ * for writing. It tells only the file's owner, and root. */
+static bool has_writer(const char *path)
+{
+    int fd = open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
+    if (fd < 0)
+        return false;
+    /* Should a writer arrive while we hold the lease, the default signal would kill us. */
+    bool found =
+        fcntl(fd, F_SETSIG, SIGURG) == 0 && fcntl(fd, F_SETLEASE, F_RDLCK) != 0 && errno == EAGAIN;
+    close(fd);
+    return found;
+}
+
+static void look(uv_work_t *work)
+{
+    struct watch *watch = CONTAINER_OF(work, struct watch, work);
+    struct fingerprint now = take_fingerprint(watch->path);
+    watch->outcome = NO_NEWS;
+    if (!same(now, watch->seen)) {
+        watch->seen = now;
+        watch->seen_since_ms = clock_now_ms();
+    }
+    int64_t rested_ms = clock_now_ms() - watch->seen_since_ms;
+    if (!watch->forced && (same(now, watch->tried) || rested_ms < LOOK_EVERY_MS / 2))
+        return;
+    if (rested_ms < WRITER_PATIENCE_MS && has_writer(watch->path))
+        return;
+
+    bool ok = same(now, (struct fingerprint){0})
+                  ? error_set(&watch->error, "%s is missing, or is not a file", watch->path)
+                  : policy_file_load(&watch->file, watch->path, watch->has_redis, &watch->error);
+    if (!same(now, take_fingerprint(watch->path))) {
+        policy_file_free(&watch->file);
+        return;
+    }
+    watch->tried = now;
+    watch->forced = false;
+    watch->outcome = ok ? LOADED : FAILED;
+}
+
+static void deliver(struct watch *watch)
+{
+    watch->loaded(watch->context, watch->outcome == LOADED ? &watch->file : NULL, &watch->error);
+    watch->file = (struct policy_file){0};
+}
+
+static void free_watch(uv_handle_t *timer)
+{
+    struct watch *watch = CONTAINER_OF(timer, struct watch, timer);
+    policy_file_free(&watch->file);
+    free(watch->path);
+    free(watch);
+}
+
+static void start_look(uv_timer_t *timer);
+
+static void finish_look(uv_work_t *work, int status)
+{
+    (void)status;
+    struct watch *watch = CONTAINER_OF(work, struct watch, work);
+    watch->busy = false;
+    if (watch->closing) {
+        uv_close((uv_handle_t *)&watch->timer, free_watch);
+        return;
+    }
+    uv_timer_start(&watch->timer, start_look, watch->reload_wanted ? 0 : LOOK_EVERY_MS, 0);
+    if (watch->outcome != NO_NEWS)
+        deliver(watch);
+}
+
+static void start_look(uv_timer_t *timer)
+{
+    struct watch *watch = CONTAINER_OF(timer, struct watch, timer);
+    watch->busy = true;
+    watch->forced |= watch->reload_wanted;
+    watch->reload_wanted = false;
+    uv_queue_work(timer->loop, &watch->work, look, finish_look);
+}
+
+struct watch *watch_open(uv_loop_t *loop, const char *path, bool has_redis, watch_fn *loaded,
+                         void *context, struct error *error)
+{
+    struct fingerprint before = take_fingerprint(path);
+    struct policy_file file;
+    if (!policy_file_load(&file, path, has_redis, error))
+        return NULL;
+    struct watch *watch = mem_alloc(sizeof *watch);
+    *watch = (struct watch){
+        .loaded = loaded,
+        .context = context,
+        .path = str_copy(str_from(path)),
+        .has_redis = has_redis,
+        .tried = before,
+        .outcome = LOADED,
+        .file = file,
+    };
+    uv_timer_init(loop, &watch->timer);
+    uv_timer_start(&watch->timer, start_look, LOOK_EVERY_MS, 0);
+    deliver(watch);
+    return watch;
+}
+
+void watch_reload(struct watch *watch)
+{
+    watch->reload_wanted = true;
+    if (!watch->busy)
+        uv_timer_start(&watch->timer, start_look, 0, 0);
+}
+
+void watch_close(struct watch *watch)
+{
+    watch->closing = true;
+    if (!watch->busy)
+        uv_close((uv_handle_t *)&watch->timer, free_watch);
+}
