@@ -93,7 +93,7 @@ static void explain(struct decision *decision, const struct check *check,
 static void set_fullness(struct engine *engine, struct tally *tally, const struct standing *now)
 {
     uint64_t used = now->size - now->remaining;
-    uint8_t fullness = now->size ? (uint8_t)(used * TALLY_EXHAUSTED / now->size) : 0;
+    uint8_t fullness = (uint8_t)(used * TALLY_EXHAUSTED / MAX(now->size, 1));
     /* An exhausted key must still be so after a crash. */
     if (fullness == TALLY_EXHAUSTED && tally->fullness != TALLY_EXHAUSTED)
         ledger_note(engine, tally, true);
