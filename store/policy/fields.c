@@ -10,7 +10,7 @@
 #include "base/units.h"
 #include "store/policy.h"
 
-enum { NUMBER_TEXT_MAX = 32, FRACTION_DIGITS = 6 };
+enum { NUMBER_TEXT_MAX = 32 };
 
 static struct str clip(struct str text)
 {
@@ -113,7 +113,7 @@ bool value_is_mapping(const json_t *value, size_t count_max, struct error *error
 struct str value_dump(const json_t *value)
 {
     return str_from(mem_check(json_dumps(value, JSON_COMPACT | JSON_SORT_KEYS | JSON_ENCODE_ANY |
-                                                    JSON_REAL_PRECISION(FRACTION_DIGITS))));
+                                                    JSON_REAL_PRECISION(FIELDS_FRACTION_DIGITS))));
 }
 
 json_t *value_parse(struct str json, struct error *error)

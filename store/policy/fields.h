@@ -9,7 +9,10 @@
 #include "base/error.h"
 #include "base/str.h"
 
-enum { FIELDS_QUOTE_MAX = 64 }; /* bytes of input that an error repeats, or puts in a path */
+enum {
+    FIELDS_QUOTE_MAX = 64, /* bytes of input that an error repeats, or puts in a path */
+    FIELDS_FRACTION_DIGITS = 6,
+};
 
 /* Puts the name of what encloses it before the error's field. Returns false. */
 bool error_within(struct error *error, struct str name);

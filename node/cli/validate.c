@@ -1,0 +1,134 @@
+/* `sentinel validate`: loads a policy file as a node would, and shows what comes of it. */
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "base/buf.h"
+#include "base/units.h"
+#include "node/cli/policy_commands.h"
+#include "store/policy/fields.h"
+#include "store/policy_file.h"
+#include "store/roster.h"
+#include "store/share.h"
+
+#define SHARE_ROW "%-16s %-16s %-26s %-9s"
+
+static void print_share(const struct client *client, size_t index, const struct plan *plan,
+                        uint32_t node_count)
+{
+    const struct limit *limit = &client->limits[index];
+    uint64_t size = plan ? plan->sizes[index] : limit->size;
+    if (size == POLICY_UNLIMITED || (plan && size == limit->size))
+        return;
+    struct buf name = {0};
+    struct buf quota = {0};
+    buf_printf(&name, plan ? "%s (%s)" : "%s%s", limit->name.data, plan ? plan->name : "");
+    buf_printf(&quota, "%" PRIu64 " in %s%s%s", size,
+               units_format_duration(limit->rule.window_ms).text, limit->per.len ? " per " : "",
+               limit->per.data);
+
+    bool local = client->counts_locally;
+    struct headcount whole = share_headcount(limit, (struct headcount){node_count, node_count});
+    struct headcount alone = share_headcount(limit, (struct headcount){1, node_count});
+    uint64_t share = share_size(client, local, size, whole);
+    const char *basis = client->fail_closed ? "refused" : "fallback";
+    (void)printf(SHARE_ROW " %10" PRIu64 " %10" PRIu64 " %10" PRIu64 "\n", client->name.data,
+                 name.data, quota.data, local ? "local" : basis, share, share * whole.live,
+                 share_size(client, local, size, alone));
+    buf_free(&name);
+    buf_free(&quota);
+}
+
+static void print_shares(const struct catalog *catalog, uint32_t node_count)
+{
+    (void)printf("\nWhat %" PRIu32 " nodes spend without Redis:\n" SHARE_ROW " %10s %10s %10s\n",
+                 node_count, "CLIENT", "LIMIT (PLAN)", "QUOTA", "BASIS", "EACH", "TOGETHER",
+                 "CUT OFF");
+    const struct client **clients = catalog_sorted(catalog);
+    for (const struct client **client = clients; *client; client++) {
+        for (size_t i = 0; i < (*client)->limit_count; i++) {
+            print_share(*client, i, NULL, node_count);
+            size_t cursor = 0;
+            for (const struct plan *plan; (plan = map_next(&(*client)->plans, &cursor));)
+                print_share(*client, i, plan, node_count);
+        }
+    }
+    free(clients);
+}
+
+static void print_normalised(const struct policy_file *file)
+{
+    json_t *clients = json_object();
+    json_t *keys = json_object();
+    struct error ignored; /* the documents are our own */
+    size_t cursor = 0;
+    for (const struct client *client; (client = catalog_next(file->clients, &cursor));)
+        json_object_set_new(clients, client->name.data, value_parse(client->document, &ignored));
+    cursor = 0;
+    for (const struct api_key *key; (key = keyring_next(&file->keys, &cursor));)
+        json_object_set_new(keys, key->name.data, value_parse(key->document, &ignored));
+    json_t *root = json_pack("{soso}", "clients", clients, "keys", keys);
+    if (!file->has_keys)
+        json_object_del(root, "keys");
+    print_json(root);
+    json_decref(root);
+}
+
+static void warn_of_strays(const struct policy_file *file)
+{
+    size_t cursor = 0;
+    for (const struct api_key *key; (key = keyring_next(&file->keys, &cursor));)
+        if (key->client.len && !catalog_find(file->clients, key->client))
+            command_fail(EXIT_SUCCESS,
+                         "warning: the key \"%s\" is for the client \"%s\", which is not in this "
+                         "file",
+                         key->name.data, key->client.data);
+}
+
+int command_validate(int argc, char **argv)
+{
+    const char *path;
+    uint64_t node_count;
+    bool no_redis;
+    bool as_json;
+    const struct flag flags[] = {
+        {"policies", "FILE", "the file, if it is not an operand", .variable = true, .text = &path},
+        {"nodes", "N", "print the shares in a cluster of this size", .number = &node_count},
+        {"no-redis", NULL, "check it for a node that has no --redis", .on = &no_redis},
+        {"json", NULL, "print the policies as they were understood", .on = &as_json},
+        {0},
+    };
+    struct command_line line = {
+        .usage = "validate [OPTIONS] FILE",
+        .about = "Checks a policy file as a node would. Exits with 1 if it is wrong.\n\n"
+                 "--nodes shows what may be spent without asking Redis: by EACH node, by all\n"
+                 "TOGETHER, and by a node that is CUT OFF from all its peers.\n\n"
+                 "  sentinel validate policies.yaml --nodes 12",
+        .flags = flags,
+        .operands_max = 1,
+    };
+    flags_parse(&line, argc, argv);
+    if (line.operand_count)
+        path = line.operands[0];
+    if (!path)
+        flags_reject(&line, "which file?");
+    if (node_count > ROSTER_PEERS_MAX)
+        flags_reject(&line, "--nodes must be at most %d", ROSTER_PEERS_MAX);
+    if (node_count && as_json)
+        flags_reject(&line, "--nodes and --json cannot be combined");
+
+    struct policy_file file;
+    struct error error;
+    if (!policy_file_load(&file, path, !no_redis, &error))
+        return command_fail(EXIT_FAILURE, "%s", error.message);
+    warn_of_strays(&file);
+    if (as_json)
+        print_normalised(&file);
+    else
+        (void)printf("%s is valid (clients: %zu, keys: %zu)\n", path, catalog_count(file.clients),
+                     file.keys.by_name.count);
+    if (node_count)
+        print_shares(file.clients, (uint32_t)node_count);
+    policy_file_free(&file);
+    return EXIT_SUCCESS;
+}
