@@ -220,7 +220,7 @@ static void try_next_address(struct connection *connection)
     /* Each attempt starts one address further on, in case the first is silent. */
     size_t skip = connection->redis->attempts - 1 + connection->addresses_tried++;
     const struct addrinfo *address = connection->addresses;
-    for (skip %= connection->address_count; skip; skip--)
+    for (skip %= connection->address_count; skip && address->ai_next; skip--)
         address = address->ai_next;
 
     stream_init(&connection->stream, connection->redis->loop, &hooks);
@@ -241,6 +241,7 @@ static void on_resolved(uv_getaddrinfo_t *lookup, int status, struct addrinfo *a
         free_connection(connection);
         return;
     }
+    assert(addresses);
     for (; addresses; addresses = addresses->ai_next)
         connection->address_count++;
     try_next_address(connection);
