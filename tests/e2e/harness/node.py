@@ -1,6 +1,7 @@
 """Sentinel itself: commands, nodes, and groups of nodes."""
 
 import contextlib
+import hashlib
 import os
 import re
 import secrets
@@ -12,7 +13,7 @@ from typing import Any, Self
 import yaml
 
 from .client import Client, Response
-from .net import new_address
+from .net import Address, new_address
 from .process import ROOT, Service, environment
 from .wait import wait_until
 
@@ -39,6 +40,12 @@ def sentinel(
     return result
 
 
+def new_key(**fields: str) -> tuple[str, dict[str, str]]:
+    """A bearer key, and its entry under `keys` in a policy file: `new_key(role="gateway")`."""
+    key = secrets.token_urlsafe(32)
+    return key, fields | {"hash": "sha256:" + hashlib.sha256(key.encode()).hexdigest()}
+
+
 class Node(Service):
     """`sentinel node`. `http` calls the check port, and `admin` the admin port with the token.
 
@@ -58,7 +65,10 @@ class Node(Service):
         self.policy_path = self.directory / "policies.yaml"
         self.env = {"SENTINEL_ADMIN_TOKEN": secrets.token_hex(16)} | (env or {})
         self.http = Client(self.address)
-        self.admin = Client(new_address(), self.env["SENTINEL_ADMIN_TOKEN"])
+        admin = flags.get("admin")
+        self.admin = Client(
+            admin if isinstance(admin, Address) else new_address(), self.env["SENTINEL_ADMIN_TOKEN"]
+        )
         self.flags: dict[str, Any] = {
             "name": name,
             "listen": self.address,

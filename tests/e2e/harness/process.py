@@ -5,6 +5,7 @@ import os
 import shutil
 import signal
 import subprocess
+import sys
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -182,3 +183,16 @@ def environment(extra: dict[str, str]) -> dict[str, str]:
     """Ours without the developer's own settings, with the folders where Debian puts servers."""
     env = {k: v for k, v in os.environ.items() if not k.startswith(("SENTINEL_", "PG"))}
     return env | {"PATH": f"{env['PATH']}:/usr/sbin:/sbin"} | extra
+
+
+def exit_on_signals(status: int) -> None:
+    """Makes Ctrl-C, SIGTERM and a hang-up unwind every `with`. A second cannot cut that short."""
+    numbers = signal.SIGINT, signal.SIGTERM, signal.SIGHUP
+
+    def leave(*_: object) -> None:
+        for number in numbers:
+            signal.signal(number, signal.SIG_IGN)
+        sys.exit(status)
+
+    for number in numbers:
+        signal.signal(number, leave)

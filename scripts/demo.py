@@ -1,0 +1,94 @@
+"""What scripts/run starts: three nodes behind HAProxy, with their own Redis and PostgreSQL."""
+
+import contextlib
+import itertools
+import signal
+from collections.abc import Iterator
+from typing import Any
+
+import yaml
+
+from harness import ROOT, Address, Client, Database, HAProxy, Node, Nodes, Postgres, Redis
+from harness import exit_on_signals, new_key, wait_until
+
+POLICIES = ROOT / "examples/policies.yaml"
+
+
+def free_addresses(usual_port: int) -> Iterator[Address]:
+    addresses = (Address("127.0.0.1", port) for port in itertools.count(usual_port))
+    return filter(Address.is_free, addresses)
+
+
+def start_balancer(stack: contextlib.ExitStack, nodes: list[Node]) -> HAProxy:
+    rules = ["balance roundrobin", "option httpchk GET /readyz", "option redispatch"]
+    rules += [f"server {node.name} {node.address} check inter 500ms" for node in nodes]
+    return stack.enter_context(HAProxy(rules, address=next(free_addresses(8080))))
+
+
+def use_up_quota(caller: Client) -> None:
+    print('\nThe client "bank" has 5 calls a minute. The nodes take turns to answer:\n')
+    for _ in range(7):
+        response = caller.check("bank")
+        if response.allowed:
+            print(f"  {response.status} allowed, {response['remaining']} left")
+        else:
+            print(f"  {response.status} refused, retry in {response.headers['retry-after']} s")
+
+
+def explain(caller: Client, nodes: list[Node], redis: Redis, database: Database) -> None:
+    print(
+        f"""
+Ask for yourself:
+
+  curl -i -H 'Authorization: Bearer {caller.token}' \
+http://{caller.address}/v1/check -d '{{"client":"llm","cost":{{"tokens":40000}}}}'
+
+See the cluster, and the audit:
+
+  build/sentinel status --admin {nodes[0].admin.address}
+  psql {database.url} -c 'TABLE sentinel.decisions'
+
+Take Redis away, and bring it back:
+
+  kill -STOP {redis.pid}
+  kill -CONT {redis.pid}
+
+Admin token: {nodes[0].admin.token}
+Policies:    {nodes[0].policy_path} (reloaded when you save it)
+Logs:        {" ".join(str(node.log_path) for node in nodes)}
+
+Ctrl-C stops everything."""
+    )
+
+
+def main() -> None:
+    exit_on_signals(0)
+    key, entry = new_key(role="gateway")
+    policies = POLICIES.read_text() + "\n" + yaml.safe_dump({"keys": {"demo": entry}})
+
+    with contextlib.ExitStack() as stack:
+        print("Starting Redis, PostgreSQL, three nodes and HAProxy.")
+        redis = stack.enter_context(Redis())
+        database = stack.enter_context(Postgres()).create_database()
+        cluster = stack.enter_context(Nodes())
+        options: dict[str, Any] = dict(redis=redis.url, postgres=database.url, gossip=True)
+        options |= dict(min_nodes=3, no_auth=False, redis_timeout=None)
+        admins = free_addresses(9090)
+        first = cluster.start(policies, admin=next(admins), **options)
+        for _ in range(2):
+            node = cluster.create(admin=next(admins), **options)
+            node.flags["policies"] = first.policy_path
+            node.env |= first.env
+            node.start().wait_mode("shared")
+        nodes = list(cluster)
+        wait_until(lambda: all(n.status()["cluster"]["live"] == 3 for n in nodes), "gossip")
+
+        caller = Client(start_balancer(stack, nodes).address, key)
+        use_up_quota(caller)
+        explain(caller, nodes, redis, database)
+        while True:
+            signal.pause()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,68 @@
+# shellcheck shell=bash
+# Sourced by the other scripts, from the top of the tree: the list of Debian packages, and builds.
+
+declare -A packages=(
+    [build]="cmake gcc libc6-dev ninja-build pkgconf protobuf-c-compiler libcmocka-dev
+             libhiredis-dev libjansson-dev liblua5.1-0-dev libpq-dev libprotobuf-c-dev
+             libsodium-dev libuv1-dev libyaml-dev"
+    [serve]="curl haproxy postgresql redis-server
+             python3 python3-psutil python3-psycopg2 python3-redis python3-yaml"
+    [test]="libfaketime pgbouncer python3-pytest python3-pytest-xdist"
+    [lint]="black clang-format clang-tidy eslint flake8 lua-check mypy shellcheck"
+    [bench]="libnginx-mod-http-lua lua-nginx-redis nginx nodejs"
+)
+# Debian 12 has llhttp only as the C sources in a Node.js package.
+if grep -qx 'VERSION_CODENAME=bookworm' /etc/os-release; then
+    packages[build]+=" node-llhttp"
+else
+    packages[build]+=" libllhttp-dev"
+fi
+# Other builds of Node.js bring their own npm, and conflict with Debian's.
+command -v npm >/dev/null || packages[bench]+=" npm"
+
+# Runs as root. Debian starts and enables a server as it installs it, but we only run private ones.
+# A server that was there before is left as it is.
+install_without_services() {
+    local service new=()
+    for service in haproxy nginx pgbouncer postgresql redis-server; do
+        [[ -e /etc/init.d/$service ]] || new+=("$service")
+    done
+    if [[ ! -e /usr/sbin/policy-rc.d ]]; then
+        trap 'rm -f /usr/sbin/policy-rc.d' EXIT
+        printf '#!/bin/sh\nexit 101\n' >/usr/sbin/policy-rc.d
+        chmod +x /usr/sbin/policy-rc.d
+    fi
+    apt-get update -qq
+    DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "$@"
+    for service in "${new[@]}"; do
+        [[ ! -e /etc/init.d/$service ]] || /usr/sbin/update-rc.d "$service" disable
+    done
+}
+
+# install_packages GROUP...: installs those that are missing.
+install_packages() {
+    local group package installed missing=() sudo=()
+    installed=$(dpkg-query -W -f '${Package} ${db:Status-Status}\n')
+    for group in "$@"; do
+        for package in ${packages[$group]}; do
+            grep -qxF "$package installed" <<<"$installed" || missing+=("$package")
+        done
+    done
+    ((${#missing[@]})) || return 0
+
+    echo "Installing ${missing[*]}" >&2
+    if ((EUID != 0)); then
+        sudo=(sudo)
+        command -v sudo >/dev/null || {
+            echo "That needs root or sudo. As root: apt-get install ${missing[*]}" >&2
+            return 1
+        }
+    fi
+    "${sudo[@]}" bash -ec "$(declare -f install_without_services); install_without_services \"\$@\"" \
+        install "${missing[@]}" >&2
+}
+
+# build FOLDER TARGET [CMAKE OPTION...]
+build() {
+    cmake -S . -B "$1" -G Ninja --log-level=WARNING "${@:3}" >/dev/null && ninja -C "$1" "$2" >&2
+}
