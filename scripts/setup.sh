@@ -7,7 +7,7 @@ declare -A packages=(
              libsodium-dev libuv1-dev libyaml-dev"
     [serve]="curl haproxy postgresql redis-server
              python3 python3-psutil python3-psycopg2 python3-redis python3-yaml"
-    [test]="libfaketime pgbouncer python3-pytest python3-pytest-xdist"
+    [test]="libfaketime mount pgbouncer python3-pytest python3-pytest-xdist"
     [lint]="black clang-format clang-tidy eslint flake8 lua-check mypy shellcheck"
     [bench]="libnginx-mod-http-lua lua-nginx-redis nginx nodejs"
 )

@@ -76,6 +76,7 @@ class Node(Service):
             "state_dir": self.state_dir,
             "policies": policies is not None and self.policy_path,
             "no_auth": True,
+            "shutdown_delay": "0",
             # So that a busy machine is not mistaken for an outage.
             "redis_timeout": flags.get("redis") and "10s",
         } | flags
