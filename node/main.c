@@ -6,6 +6,7 @@
 
 #include "node/cli/commands.h"
 #include "node/cli/flags.h"
+#include "node/cli/policy_commands.h"
 #include "node/http/json.h"
 
 static const struct command {
@@ -14,6 +15,10 @@ static const struct command {
     const char *summary;
 } commands[] = {
     {"check", command_check, "ask a node whether a call is allowed"},
+    {"validate", command_validate, "check a policy file, and show each node's share"},
+    {"apply", command_apply, "store a policy file in PostgreSQL, atomically"},
+    {"clients", command_clients, "show and change the clients of a running cluster"},
+    {"keys", command_keys, "make, list and revoke API keys"},
 };
 
 static void print_usage(FILE *out)
