@@ -7,6 +7,8 @@
 #include "base/mem.h"
 #include "store/policy/fields.h"
 
+#define NO_BREAK_SPACE "\xc2\xa0" /* comes along with text copied from a web page */
+
 struct weight {
     size_t values, bytes;
 };
@@ -43,6 +45,25 @@ static bool fault(struct reader *reader, bool result)
     return result;
 }
 
+/* Returns true after blaming what looks like a space, on the faulty line or the one before it. */
+static bool blame_white_space(struct reader *reader, const char *problem)
+{
+    struct str rest = reader->text;
+    for (size_t number = 1; number <= reader->line && rest.len; number++) {
+        struct str line = str_split(&rest, '\n');
+        if (number + 1 < reader->line)
+            continue;
+        const char *found = NULL;
+        if (memchr(line.data, '\t', (size_t)(str_trim(line).data - line.data)))
+            found = "is indented with a tab";
+        else if (memmem(line.data, line.len, NO_BREAK_SPACE, strlen(NO_BREAK_SPACE)))
+            found = "has a no-break space";
+        if (found)
+            return !error_set(reader->error, "%s (line %zu %s)", problem, number, found);
+    }
+    return false;
+}
+
 static bool syntax_fault(struct reader *reader)
 {
     const yaml_parser_t *parser = &reader->parser;
@@ -53,9 +74,8 @@ static bool syntax_fault(struct reader *reader)
             reader->line += reader->text.data[i] == '\n';
         return error_set(reader->error, "%s: save the file as UTF-8 text", problem);
     }
-    if (strstr(problem, "cannot start any token"))
-        return error_set(reader->error, "%s: indent with spaces, not tabs, and quote odd text",
-                         problem);
+    if (blame_white_space(reader, problem))
+        return false;
     if (!parser->context)
         return error_set(reader->error, "%s", problem);
     return error_set(reader->error, "%s, %s that starts on line %zu", problem, parser->context,
