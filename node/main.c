@@ -14,11 +14,14 @@ static const struct command {
     command_fn *run;
     const char *summary;
 } commands[] = {
+    {"node", command_node, "serve checks"},
     {"check", command_check, "ask a node whether a call is allowed"},
+    {"status", command_status, "show the state of a node, or of its cluster"},
     {"validate", command_validate, "check a policy file, and show each node's share"},
-    {"apply", command_apply, "store a policy file in PostgreSQL, atomically"},
-    {"clients", command_clients, "show and change the clients of a running cluster"},
     {"keys", command_keys, "make, list and revoke API keys"},
+    {"clients", command_clients, "show and change clients on a running cluster"},
+    {"apply", command_apply, "store a policy file in PostgreSQL, atomically"},
+    {"forget", command_forget, "drop a node that is gone for good from the roster"},
 };
 
 static void print_usage(FILE *out)

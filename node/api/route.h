@@ -7,6 +7,14 @@
 
 enum { ROUTE_SEGMENTS_MAX = 2 };
 
+/* Who is calling, and what they may do. */
+struct identity {
+    struct str name;   /* for a history of changes: "admin", or the key's name */
+    struct str client; /* the only client that it may see; empty for all */
+    struct str caller; /* the label that its checks carry; empty for any */
+    bool checks, reads, administers;
+};
+
 /* Valid only during the handler's call, but for `reply`, which lasts until it is answered. */
 struct route_call {
     const struct http_request *request;
@@ -18,11 +26,3 @@ struct route_call {
 
 /* `context` is the module that the table names. */
 typedef void route_fn(void *context, const struct route_call *call);
-
-/* Who is calling. */
-struct identity {
-    struct str name;   /* for a history of changes: "admin", or the key's id */
-    struct str client; /* the only client that it may see; empty for all */
-    struct str caller; /* the label that its checks must carry; empty for any */
-    bool checks, reads, administers;
-};

@@ -155,6 +155,8 @@ static bool parse_file(const struct flag *flag, const char *path, struct error *
     static char *kept[FLAGS_MAX]; /* until exit, like the arguments */
     static size_t kept_count;
 
+    if (flag->secret_path)
+        *flag->secret_path = path;
     struct buf content = {0};
     bool ok = file_read(path, SECRET_FILE_MAX, &content, error);
     if (ok) {
@@ -171,6 +173,8 @@ static bool parse_file(const struct flag *flag, const char *path, struct error *
 
 static void clear(const struct flag *flag)
 {
+    if (flag->secret_path)
+        *flag->secret_path = NULL;
     if (flag->on)
         *flag->on = false;
     else if (flag->duration_ms)

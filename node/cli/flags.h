@@ -36,6 +36,8 @@ struct flag {
     uint64_t *bytes;
     int64_t *duration_ms;
     struct flag_list *list; /* a flag that may be repeated */
+
+    const char **secret_path; /* if wanted: the file that the secret came from, or NULL */
 };
 
 enum { FLAG_LIST_MAX = 16 };

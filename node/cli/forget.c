@@ -1,4 +1,5 @@
-#include "node/cli/forget.h"
+/* `sentinel forget`: drops a node that is gone for good from the roster. */
+#include "node/cli/commands.h"
 
 #include <stdio.h>
 #include <stdlib.h>

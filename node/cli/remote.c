@@ -96,6 +96,8 @@ static json_t *interpret(const struct remote *remote, const struct remote_call *
     else
         error_set(error, "%s answered with status %d, and not as a Sentinel node does",
                   remote->address, call->status);
+    const char *field = json_string_value(json_object_get(json, "field"));
+    (void)snprintf(error->field, sizeof error->field, "%s", field ? field : "");
     json_decref(json);
     return NULL;
 }

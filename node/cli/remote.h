@@ -33,5 +33,5 @@ struct remote_call {
 };
 
 /* Returns the reply's JSON (null for an empty body), for the caller to json_decref(). For any other
- * status the error is the problem's detail. */
+ * status the error is the problem's detail and field. */
 json_t *remote_call(const struct remote *remote, struct remote_call *call, struct error *error);

@@ -40,9 +40,14 @@ static const struct status {
     STATUS(505, "HTTP Version Not Supported"),
 };
 
+bool http_status_is_known(int status)
+{
+    return status > 0 && status < HTTP_STATUS_LIMIT && statuses[status].line;
+}
+
 static const struct status *look_up(int status)
 {
-    assert(status > 0 && status < HTTP_STATUS_LIMIT && statuses[status].line);
+    assert(http_status_is_known(status));
     return &statuses[status];
 }
 

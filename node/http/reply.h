@@ -26,3 +26,5 @@ void http_reply_end(struct http_reply *reply, struct str content_type, struct st
 
 /* The body that http_reply_problem() sends. */
 json_t *http_problem(int status, const struct error *error);
+/* Whether a reply may have this status. reply.c has the table. */
+bool http_status_is_known(int status);

@@ -1,0 +1,166 @@
+#include "node/api/access.h"
+
+#include <arpa/inet.h>
+#include <sodium.h>
+
+#include "node/policies.h"
+
+static const struct identity nobody = {0};
+static const struct identity anonymous_checker = {.checks = true};
+
+static bool is_loopback(const char *host)
+{
+    struct in_addr v4;
+    struct in6_addr v6;
+    if (inet_pton(AF_INET, host, &v4) == 1)
+        return ntohl(v4.s_addr) >> IN_CLASSA_NSHIFT == IN_LOOPBACKNET;
+    if (inet_pton(AF_INET6, host, &v6) == 1)
+        return IN6_IS_ADDR_LOOPBACK(&v6);
+    return strcasecmp(host, "localhost") == 0;
+}
+
+void access_init(struct access *access, const struct access_options *options)
+{
+    *access = (struct access){
+        .policies = options->policies,
+        .has_admin_token = options->admin_token != NULL,
+        .no_auth = options->no_auth,
+        .checks_on_loopback = is_loopback(options->checks_address->host),
+        .admin_on_loopback = is_loopback(options->admin_address->host),
+    };
+    if (options->admin_token)
+        access->admin_token = api_key_hash(str_trim(str_from(options->admin_token)));
+}
+
+/* A web page can point its own name at 127.0.0.1 and so reach a loopback port as its own origin,
+ * but its requests still carry that name. */
+static bool is_addressed_to_loopback(const struct http_request *request)
+{
+    struct str host = http_header(request, STR("host"));
+    struct endpoint endpoint;
+    struct error error;
+    return !host.data || (endpoint_parse(&endpoint, host, 1, &error) && is_loopback(endpoint.host));
+}
+
+/* The HOST:PORT of a URL. */
+static struct str authority_of(struct str url)
+{
+    str_split(&url, '/');
+    str_split(&url, '/');
+    return str_split(&url, '/');
+}
+
+/* Browsers send Sec-Fetch-Site only to HTTPS and loopback, and Origin not with every GET. */
+static bool is_from_another_site(const struct access *access, const struct http_request *request)
+{
+    struct str site = http_header(request, STR("sec-fetch-site"));
+    struct str page = http_header(request, STR("origin"));
+    if (!page.data)
+        page = http_header(request, STR("referer"));
+    if (!site.data && !page.data)
+        return false;
+    if (access->checks_on_loopback && !is_addressed_to_loopback(request))
+        return true;
+    if (site.data)
+        return !str_equal(site, STR("same-origin")) && !str_equal(site, STR("none"));
+    return !str_equal_fold(authority_of(page), http_header(request, STR("host")));
+}
+
+static bool look_up(const struct access *access, struct str secret, struct identity *identity)
+{
+    struct api_key_hash hash = api_key_hash(secret);
+    if (access->has_admin_token && sodium_memcmp(&hash, &access->admin_token, sizeof hash) == 0) {
+        *identity =
+            (struct identity){STR("admin"), .checks = true, .reads = true, .administers = true};
+        return true;
+    }
+    const struct api_key *key = policies_find_key(access->policies, &hash);
+    if (key)
+        *identity = (struct identity){key->name, key->client, key->caller,
+                                      .checks = key->role != ROLE_VIEWER,
+                                      .reads = key->role != ROLE_GATEWAY};
+    return key != NULL;
+}
+
+/* Takes the same time wherever they differ, since behind a proxy callers share a connection. */
+static bool is_remembered(const struct access_session *session, struct str authorization)
+{
+    return session->len && session->len == authorization.len &&
+           sodium_memcmp(session->authorization, authorization.data, session->len) == 0;
+}
+
+/* Returns NULL after answering the request. */
+static const struct identity *identify(const struct access *access, const struct route_call *call)
+{
+    struct access_session *session = call->request->session;
+    struct str authorization = http_header(call->request, STR("authorization"));
+    uint64_t version = policies_version(access->policies);
+    if (session->policies_version == version && is_remembered(session, authorization))
+        return &session->identity;
+
+    struct str secret = authorization;
+    if (!str_equal_fold(str_split(&secret, ' '), STR("bearer"))) {
+        http_reply_fail(call->reply, 401, "a key is needed, as \"Authorization: Bearer KEY\"");
+        return NULL;
+    }
+    if (!look_up(access, str_trim(secret), &session->identity)) {
+        if (policies_ready(access->policies))
+            http_reply_fail(call->reply, 401, "the key is not known");
+        else
+            http_reply_fail(call->reply, 503, "this node is still waiting for its policies");
+        return NULL;
+    }
+    session->policies_version = version;
+    session->len = authorization.len <= sizeof session->authorization ? authorization.len : 0;
+    memcpy(session->authorization, authorization.data, session->len);
+    return &session->identity;
+}
+
+bool access_covers(const struct identity *who, struct str client, struct error *error)
+{
+    return !who->client.len || str_equal(who->client, client) ||
+           error_field(error, "client", "this key is only for \"%.*s\"", STR_ARG(who->client));
+}
+
+static bool is_permitted(const struct route_call *call, enum need need, struct error *error)
+{
+    const struct identity *who = call->who;
+    switch (need) {
+    case NEED_CHECK:
+        return who->checks || error_set(error, "a viewer key cannot make checks");
+    case NEED_READ_CLIENT:
+        return who->reads ? access_covers(who, call->segments[0], error)
+                          : error_set(error, "a gateway key can only make checks");
+    case NEED_READ_ALL:
+    case NEED_MONITOR:
+        return (who->reads && !who->client.len) ||
+               error_set(error, "this needs a viewer key or the admin token");
+    default:
+        return who->administers || error_set(error, "this needs the admin token");
+    }
+}
+
+bool access_admit(const struct access *access, enum need need, struct route_call *call)
+{
+    if (need == NEED_CHECK && access->no_auth) {
+        call->who = &anonymous_checker;
+        if (!is_from_another_site(access, call->request))
+            return true;
+        http_reply_fail(call->reply, 403, "without keys, other sites' pages may not make checks");
+        return false;
+    }
+    if (need == NEED_NOTHING || (need == NEED_MONITOR && access->admin_on_loopback &&
+                                 is_addressed_to_loopback(call->request))) {
+        call->who = &nobody;
+        return true;
+    }
+
+    call->who = identify(access, call);
+    if (!call->who)
+        return false;
+    struct error error;
+    if (is_permitted(call, need, &error))
+        return true;
+    http_reply_problem(call->reply, 403, &error);
+    return false;
+}

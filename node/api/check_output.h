@@ -1,0 +1,11 @@
+/* A decision as HTTP carries it. This runs for every check, so it writes bytes directly: each
+ * string in a decision's output is ours or a policy's name, and none needs escaping. */
+#pragma once
+
+#include "base/buf.h"
+#include "store/check.h"
+
+/* Appends the JSON object. */
+void check_output_json(struct buf *out, const struct decision *decision);
+/* Appends the lines RateLimit-Policy, RateLimit and Retry-After, as far as they apply. */
+void check_output_headers(struct buf *out, const struct decision *decision);

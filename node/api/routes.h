@@ -1,0 +1,10 @@
+/* The two ports' HTTP handlers: each finds the route, admits the caller, and hands over. */
+#pragma once
+
+#include "node/http/server.h"
+
+enum port { PORT_CHECKS, PORT_ADMIN, PORT_COUNT };
+
+/* Their context is the struct node. */
+http_handler_fn routes_serve_checks;
+http_handler_fn routes_serve_admin;

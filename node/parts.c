@@ -1,0 +1,219 @@
+#include "node/parts.h"
+
+#include <ctype.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include "base/hash.h"
+#include "base/log.h"
+#include "base/mem.h"
+#include "node/api/admin.h"
+#include "node/api/usage.h"
+#include "node/audit.h"
+#include "node/cluster.h"
+#include "node/policies.h"
+#include "node/state_dir.h"
+
+enum {
+    CHECKS_BODY_MAX = 2 * 1024 * 1024,
+    ADMIN_BODY_MAX = 64 * 1024 * 1024,
+    ADMIN_CONNECTIONS_MAX = 256,
+    DESCRIPTORS_RESERVED = 64, /* for files, Redis, PostgreSQL and libuv itself */
+    HOST_PART_MAX = ROSTER_NAME_MAX - (sizeof "-65535" - 1),
+    HOST_NAME_KEPT = HOST_PART_MAX - (sizeof "-ffffffff" - 1),
+};
+
+/* Two hosts whose long names start alike must still differ, so a hash stands in for the rest. */
+static void choose_name(struct node *node)
+{
+    if (node->options->name) {
+        (void)snprintf(node->name, sizeof node->name, "%s", node->options->name);
+        return;
+    }
+    char host[256] = "";
+    gethostname(host, sizeof host - 1);
+    if (strlen(host) > HOST_PART_MAX)
+        (void)snprintf(host + HOST_NAME_KEPT, sizeof host - HOST_NAME_KEPT, "-%08" PRIx32,
+                       (uint32_t)hash_stable(str_from(host)));
+    for (char *c = host; *c; c++)
+        if (!isalnum((unsigned char)*c) && *c != '.')
+            *c = '-';
+    (void)snprintf(node->name, sizeof node->name, "%.*s-%s", HOST_PART_MAX, host,
+                   http_server_address(node->servers[PORT_CHECKS])->port);
+}
+
+/* Out of descriptors, libuv drops connections unseen and the journal cannot open a file. */
+static size_t descriptors_for_connections(void)
+{
+    struct rlimit limit;
+    getrlimit(RLIMIT_NOFILE, &limit);
+    setrlimit(RLIMIT_NOFILE, &(struct rlimit){limit.rlim_max, limit.rlim_max});
+    getrlimit(RLIMIT_NOFILE, &limit);
+    return limit.rlim_cur - MIN(DESCRIPTORS_RESERVED, limit.rlim_cur / 2);
+}
+
+static bool open_servers(struct node *node, struct error *error)
+{
+    const struct node_options *options = node->options;
+    size_t descriptors = descriptors_for_connections();
+    struct http_server_options admin = {
+        .endpoint = options->admin,
+        .handler = routes_serve_admin,
+        .context = node,
+        .session_size = sizeof(struct access_session),
+        .body_max = ADMIN_BODY_MAX,
+        .connections_max = MIN(ADMIN_CONNECTIONS_MAX, descriptors / 4),
+        .idle_timeout_ms = options->idle_timeout_ms,
+        .request_timeout_ms = options->request_timeout_ms,
+    };
+    struct http_server_options checks = admin;
+    checks.endpoint = options->listen;
+    checks.handler = routes_serve_checks;
+    checks.body_max = CHECKS_BODY_MAX;
+    checks.connections_max = MIN(options->max_connections, descriptors - admin.connections_max);
+
+    node->servers[PORT_CHECKS] = http_server_open(&node->loop, &checks, error);
+    if (!node->servers[PORT_CHECKS])
+        return error_wrap(error, "--listen");
+    node->servers[PORT_ADMIN] = http_server_open(&node->loop, &admin, error);
+    return node->servers[PORT_ADMIN] || error_wrap(error, "--admin");
+}
+
+static bool open_cluster(struct node *node, struct error *error)
+{
+    const struct node_options *options = node->options;
+    struct cluster_options cluster = {
+        .name = node->name,
+        .cluster = options->cluster,
+        .gossip = options->gossip,
+        .advertise = options->advertise,
+        .join = options->join,
+        .secret = options->cluster_secret,
+        .secret_file = options->cluster_secret_path,
+    };
+    node->cluster = cluster_open(&node->loop, &cluster, error);
+    return node->cluster != NULL;
+}
+
+static void on_decision(void *context, const struct decision *decision)
+{
+    struct node *node = context;
+    metrics_record(&node->metrics, decision);
+}
+
+static bool open_store(struct node *node, struct error *error)
+{
+    const struct node_options *options = node->options;
+    struct store_options store = {
+        .engine.name = node->name,
+        .engine.cluster = options->cluster,
+        .engine.address = cluster_address(node->cluster),
+        .engine.min_nodes = (uint32_t)options->min_nodes,
+        .engine.redis_timeout_ms = options->redis_timeout_ms,
+        .engine.memory_max = options->local_memory,
+        .redis_url = options->redis,
+        .redis_password = options->redis_password,
+        .state_dir = options->state_dir,
+    };
+    node->store = store_open(&node->loop, &store, error);
+    if (!node->store)
+        return false;
+    node->engine = store_engine(node->store);
+    engine_observe(node->engine, on_decision, node);
+    return true;
+}
+
+static bool open_policies(struct node *node, struct error *error)
+{
+    const struct node_options *options = node->options;
+    struct policies_options policies = {
+        .file = options->policies,
+        .postgres_url = options->postgres,
+        .state_dir = options->state_dir,
+        .node = node->name,
+        .has_redis = options->redis != NULL,
+        .engine = node->engine,
+    };
+    node->policies = policies_open(&node->loop, &policies, error);
+    if (node->policies)
+        node->admin = admin_open(&node->loop, node->policies, &policies, error);
+    return node->admin != NULL;
+}
+
+static bool open_access(struct node *node, struct error *error)
+{
+    const struct node_options *options = node->options;
+    char *generated = NULL;
+    if (!options->admin_token && options->state_dir) {
+        generated = state_dir_ensure_token(options->state_dir, error);
+        if (!generated)
+            return false;
+    }
+    struct access_options access = {
+        .policies = node->policies,
+        .admin_token = generated ? generated : options->admin_token,
+        .no_auth = options->no_auth,
+        .checks_address = http_server_address(node->servers[PORT_CHECKS]),
+        .admin_address = http_server_address(node->servers[PORT_ADMIN]),
+    };
+    access_init(&node->access, &access);
+    free(generated);
+    return true;
+}
+
+bool parts_open(struct node *node, struct error *error)
+{
+    const char *state_dir = node->options->state_dir;
+    if ((state_dir && !state_dir_claim(state_dir, error)) || !open_servers(node, error))
+        return false;
+    choose_name(node);
+
+    const struct endpoint *admin = http_server_address(node->servers[PORT_ADMIN]);
+    struct sockaddr_storage admin_address;
+    if (!endpoint_resolve(admin, &admin_address, error) || !open_cluster(node, error) ||
+        !open_store(node, error) || !open_policies(node, error) || !open_access(node, error))
+        return false;
+    cluster_start(node->cluster, node->engine, (struct sockaddr *)&admin_address);
+
+    log_info("sentinel " SENTINEL_VERSION " is node %s", node->name);
+    log_info("serving checks on %s%s",
+             endpoint_format(http_server_address(node->servers[PORT_CHECKS])).text,
+             node->options->no_auth ? " without keys" : "");
+    log_info("serving administration on %s", endpoint_format(admin).text);
+    return true;
+}
+
+void parts_close_servers(struct node *node)
+{
+    for (size_t port = 0; port < PORT_COUNT; port++) {
+        if (node->servers[port])
+            http_server_close(node->servers[port]);
+        node->servers[port] = NULL;
+    }
+}
+
+void parts_close_deciders(struct node *node)
+{
+    if (node->cluster)
+        cluster_close(node->cluster);
+    if (node->store)
+        store_close(node->store);
+    if (node->admin)
+        admin_close(node->admin);
+    if (node->policies)
+        policies_close(node->policies);
+    client_index_free(&node->client_index);
+    node->cluster = NULL;
+    node->store = NULL;
+    node->engine = NULL;
+    node->usage = NULL;
+    node->admin = NULL;
+    node->policies = NULL;
+}
+
+void parts_close_audit(struct node *node)
+{
+    node->audit = NULL;
+}
