@@ -320,7 +320,7 @@ json_t *policies_status(const struct policies *policies)
 {
     static const char *const origins[] = {"none", "disk", "postgres"};
     json_t *status = json_pack(
-        "{sIsIsI}", "version", (json_int_t)(policies->file_loads + policies->stored.version),
+        "{sIsIsI}", "version", (json_int_t)policies->file_loads + policies->stored.version,
         "clients", (json_int_t)catalog_count(policies->served), "keys",
         (json_int_t)(policies->file.keys.by_name.count + policies->stored.keys.by_name.count));
     if (policies->watch)

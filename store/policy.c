@@ -23,7 +23,7 @@ bool policy_check_name(struct str name, struct error *error)
     /* Starting with '.' or '-', it could be taken for a path such as "..", or for an option. */
     bool ok = name.len >= 1 && name.len <= POLICY_NAME_MAX && !strchr(".-", name.data[0]);
     for (size_t i = 0; ok && i < name.len; i++)
-        ok = isalnum((unsigned char)name.data[i]) || memchr("_-.", name.data[i], 3);
+        ok = isalnum((unsigned char)name.data[i]) || (name.data[i] && strchr("_-.", name.data[i]));
     return ok ||
            error_set(error,
                      "a name is 1 to %d ASCII letters, digits, '_', '-' and '.', and does not "

@@ -82,7 +82,7 @@ static json_t *pick_limit(json_t *limits, const char *name)
         return json_array_size(limits) == 1 ? json_array_get(limits, 0) : NULL;
     for (size_t i = 0; i < json_array_size(limits); i++) {
         const char *its = json_string_value(json_object_get(json_array_get(limits, i), "name"));
-        if (!strcmp(its ? its : "default", name))
+        if (name && !strcmp(its ? its : "default", name))
             return json_array_get(limits, i);
     }
     json_t *limit = json_object();

@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "base/clock.h"
+#include "base/file.h"
 #include "base/mem.h"
 
 enum {
@@ -15,6 +16,8 @@ enum {
     LOOK_EVERY_MS = 250,
     /* A writer may never close it, and NFS reports a writer where there is none. */
     WRITER_PATIENCE_MS = 30000,
+    /* Reading can fail for reasons that pass, such as a lack of descriptors. */
+    RETRY_MS = 5000,
 };
 
 /* Changes whenever the contents do. All zero while the file is missing. */
@@ -34,7 +37,7 @@ struct watch {
     bool has_redis;
     bool forced;
     struct fingerprint tried, seen;
-    int64_t seen_since_ms;
+    int64_t seen_since_ms, retry_at_ms;
     enum { NO_NEWS, LOADED, FAILED } outcome;
     struct policy_file file;
     struct error error;
@@ -69,31 +72,41 @@ static bool has_writer(const char *path)
     return found;
 }
 
+static bool is_due(struct watch *watch, struct fingerprint print, int64_t now_ms)
+{
+    if (!same(print, watch->seen)) {
+        watch->seen = print;
+        watch->seen_since_ms = now_ms;
+    }
+    int64_t rested_ms = now_ms - watch->seen_since_ms;
+    bool is_news = !same(print, watch->tried) || now_ms >= watch->retry_at_ms;
+    return (watch->forced || (is_news && rested_ms >= LOOK_EVERY_MS / 2)) &&
+           (rested_ms >= WRITER_PATIENCE_MS || !has_writer(watch->path));
+}
+
 static void look(uv_work_t *work)
 {
     struct watch *watch = CONTAINER_OF(work, struct watch, work);
-    struct fingerprint now = take_fingerprint(watch->path);
+    struct fingerprint print = take_fingerprint(watch->path);
     watch->outcome = NO_NEWS;
-    if (!same(now, watch->seen)) {
-        watch->seen = now;
-        watch->seen_since_ms = clock_now_ms();
-    }
-    int64_t rested_ms = clock_now_ms() - watch->seen_since_ms;
-    if (!watch->forced && (same(now, watch->tried) || rested_ms < LOOK_EVERY_MS / 2))
-        return;
-    if (rested_ms < WRITER_PATIENCE_MS && has_writer(watch->path))
+    if (!is_due(watch, print, clock_now_ms()))
         return;
 
-    bool ok = same(now, (struct fingerprint){0})
-                  ? error_set(&watch->error, "%s is missing, or is not a file", watch->path)
-                  : policy_file_load(&watch->file, watch->path, watch->has_redis, &watch->error);
-    if (!same(now, take_fingerprint(watch->path))) {
-        policy_file_free(&watch->file);
-        return;
+    struct buf text = {0};
+    bool was_read = same(print, (struct fingerprint){0})
+                        ? error_set(&watch->error, "%s is missing, or is not a file", watch->path)
+                        : file_read(watch->path, POLICY_FILE_MAX, &text, &watch->error);
+    if (same(print, take_fingerprint(watch->path))) {
+        if (was_read && policy_file_parse(&watch->file, watch->path, buf_str(&text),
+                                          watch->has_redis, &watch->error))
+            watch->outcome = LOADED;
+        else if (was_read || watch->forced || !same(print, watch->tried))
+            watch->outcome = FAILED;
+        watch->tried = print;
+        watch->forced = false;
+        watch->retry_at_ms = was_read ? CLOCK_NEVER : clock_now_ms() + RETRY_MS;
     }
-    watch->tried = now;
-    watch->forced = false;
-    watch->outcome = ok ? LOADED : FAILED;
+    buf_free(&text);
 }
 
 static void deliver(struct watch *watch)
@@ -149,6 +162,7 @@ struct watch *watch_open(uv_loop_t *loop, const char *path, bool has_redis, watc
         .path = str_copy(str_from(path)),
         .has_redis = has_redis,
         .tried = before,
+        .retry_at_ms = CLOCK_NEVER,
         .outcome = LOADED,
         .file = file,
     };
