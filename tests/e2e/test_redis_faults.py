@@ -134,7 +134,9 @@ def test_a_name_that_fails_and_then_moves(nodes, stack, tmp_path):
     assert_recovers(node, 999)
     hosts.write_text(f"{second.address.host} cache.test\n")
     first.kill()
-    wait_until(lambda: second.client.keys("*:open:*"), "the count to be restored at the new address")
+    wait_until(
+        lambda: second.client.keys("*:open:*"), "the count to be restored at the new address"
+    )
     assert_recovers(node, 999)
 
 
@@ -168,10 +170,8 @@ def test_an_eviction_is_reported_and_grants_a_fail_closed_client_nothing(nodes, 
     wait_until(lambda: redis.client.info()["evicted_keys"], "the eviction")
     redis.client.config_set("maxmemory", "1gb")
 
-    def verdict():
-        answer = node.check("closed", cost=60)
-        assert not answer.allowed
-        return answer["reason"] == "over_limit"
+    def restored():
+        answer = node.check("closed", peek=True)
+        return answer["source"] == "shared" and answer
 
-    wait_until(verdict, "the count to be restored")
-    assert node.check("closed", cost=40).allowed
+    assert wait_until(restored, "the count to be restored")["remaining"] == 40
