@@ -27,6 +27,8 @@ void audit_record(struct audit *audit, const struct decision *decision);
 /* Writes what has been recorded. Call it before any reply is sent; with nothing new it is free. */
 void audit_flush(struct audit *audit);
 
+/* Decisions not yet in PostgreSQL, as of a second ago at most. Cheap enough for every turn. */
+uint64_t audit_pending(const struct audit *audit);
 json_t *audit_status(struct audit *audit);
 void audit_metrics(struct audit *audit, struct buf *out);
 

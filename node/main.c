@@ -22,6 +22,7 @@ static const struct command {
     {"clients", command_clients, "show and change clients on a running cluster"},
     {"apply", command_apply, "store a policy file in PostgreSQL, atomically"},
     {"forget", command_forget, "drop a node that is gone for good from the roster"},
+    {"worker", command_worker, "ship a node's journal to PostgreSQL"},
 };
 
 static void print_usage(FILE *out)

@@ -1,0 +1,330 @@
+#include "audit/batch.h"
+
+#include <assert.h>
+#include <endian.h>
+
+#include "base/frame.h"
+#include "base/mem.h"
+
+enum {
+    RUN_LABELS = 4, /* before the units */
+    DECISION_DETAILS = 2,
+    TOTALS_MAX = 1000, /* with every refused key of a tally, these fill under half a frame */
+};
+
+/* Columns are arrays of the types that protobuf-c packs from. */
+#define COLUMN_ADD(column, type, value)                                                            \
+    buf_add(column, (struct str){(const char *)&(type){value}, sizeof(type)})
+#define COLUMN_LEND(message, field, column)                                                        \
+    ((message)->field = (void *)(column)->data,                                                    \
+     (message)->n_##field = (column)->len / sizeof *(message)->field)
+
+static ProtobufCBinaryData to_bytes(struct str text)
+{
+    return (ProtobufCBinaryData){text.len, (uint8_t *)text.data};
+}
+
+static struct str from_bytes(ProtobufCBinaryData bytes)
+{
+    return (struct str){(const char *)bytes.data, bytes.len};
+}
+
+/* Ids count up in their last eight bytes. */
+static void increment(uint8_t *id)
+{
+    uint64_t low;
+    memcpy(&low, id + RECORD_ID_SIZE - sizeof low, sizeof low);
+    low = htobe64(be64toh(low) + 1);
+    memcpy(id + RECORD_ID_SIZE - sizeof low, &low, sizeof low);
+}
+
+static void empty(struct buf *column)
+{
+    column->len = 0;
+}
+
+static void each_column(struct batch_writer *batch, void (*apply)(struct buf *))
+{
+    struct buf *columns[] = {&batch->sizes,         &batch->first_ids,     &batch->times_ms,
+                             &batch->allowed,       &batch->unit_counts,   &batch->costs,
+                             &batch->labels,        &batch->label_lengths, &batch->details,
+                             &batch->detail_lengths};
+    for (size_t i = 0; i < COUNT_OF(columns); i++)
+        apply(columns[i]);
+}
+
+void batch_writer_free(struct batch_writer *batch)
+{
+    each_column(batch, buf_free);
+}
+
+static bool continues_run(const struct batch_writer *batch, const struct record *record)
+{
+    const struct record *run = &batch->run;
+    if (!batch->decisions || record->at_ms != run->at_ms || record->allowed != run->allowed ||
+        memcmp(record->id, batch->next_id, RECORD_ID_SIZE) != 0 ||
+        !labels_equal(&record->labels, &run->labels) || !str_equal(record->reason, run->reason))
+        return false;
+    for (size_t i = 0; i < run->labels.unit_count; i++)
+        if (record->costs[i] != run->costs[i])
+            return false;
+    return true;
+}
+
+/* Returns the copy. Room has been reserved, so earlier copies stay where they are. */
+static struct str add_label(struct batch_writer *batch, struct str label)
+{
+    struct str copy = {batch->labels.data + batch->labels.len, label.len};
+    buf_add(&batch->labels, label);
+    COLUMN_ADD(&batch->label_lengths, uint32_t, (uint32_t)label.len);
+    return copy;
+}
+
+static void start_run(struct batch_writer *batch, const struct record *record)
+{
+    const struct labels *labels = &record->labels;
+    assert(labels->unit_count >= 1 && labels->unit_count <= RECORD_UNITS_MAX);
+    COLUMN_ADD(&batch->sizes, uint32_t, 0);
+    COLUMN_ADD(&batch->times_ms, int64_t, record->at_ms);
+    COLUMN_ADD(&batch->allowed, protobuf_c_boolean, record->allowed);
+    COLUMN_ADD(&batch->unit_counts, uint32_t, (uint32_t)labels->unit_count);
+    buf_add(&batch->first_ids, (struct str){(const char *)record->id, RECORD_ID_SIZE});
+    memcpy(batch->next_id, record->id, RECORD_ID_SIZE);
+
+    size_t text_len =
+        labels->client.len + labels->caller.len + labels->source.len + record->reason.len;
+    for (size_t i = 0; i < labels->unit_count; i++) {
+        text_len += labels->units[i].len;
+        COLUMN_ADD(&batch->costs, uint64_t, record->costs[i]);
+    }
+    buf_reserve(&batch->labels, text_len);
+
+    struct record *run = &batch->run;
+    run->at_ms = record->at_ms;
+    run->allowed = record->allowed;
+    run->costs = (const uint64_t *)(batch->costs.data + batch->costs.len) - labels->unit_count;
+    run->labels.client = add_label(batch, labels->client);
+    run->labels.caller = add_label(batch, labels->caller);
+    run->labels.source = add_label(batch, labels->source);
+    run->reason = add_label(batch, record->reason);
+    run->labels.units = batch->run_units;
+    run->labels.unit_count = labels->unit_count;
+    for (size_t i = 0; i < labels->unit_count; i++)
+        batch->run_units[i] = add_label(batch, labels->units[i]);
+}
+
+void batch_writer_add(struct batch_writer *batch, const struct record *record)
+{
+    if (!continues_run(batch, record))
+        start_run(batch, record);
+    ((uint32_t *)(batch->sizes.data + batch->sizes.len))[-1]++;
+    increment(batch->next_id);
+    batch->decisions++;
+    buf_add(&batch->details, record->key);
+    buf_add(&batch->details, record->request_id);
+    COLUMN_ADD(&batch->detail_lengths, uint32_t, (uint32_t)record->key.len);
+    COLUMN_ADD(&batch->detail_lengths, uint32_t, (uint32_t)record->request_id.len);
+}
+
+/* One block, which borrows from the total. */
+static Journal__Total *total_message(const struct total *total)
+{
+    size_t unit_count = total->labels.unit_count;
+    size_t key_count = total->refused_keys.count;
+    Journal__Total *message =
+        mem_alloc(sizeof *message + (unit_count + key_count) * sizeof(ProtobufCBinaryData) +
+                  key_count * sizeof(uint64_t));
+    journal__total__init(message);
+    message->minute_ms = total->minute_ms;
+    message->client = to_bytes(total->labels.client);
+    message->caller = to_bytes(total->labels.caller);
+    message->source = to_bytes(total->labels.source);
+    message->allowed = total->allowed;
+    message->denied = total->denied;
+
+    message->n_units = message->n_charged = unit_count;
+    message->charged = total->charged;
+    message->units = (ProtobufCBinaryData *)(message + 1);
+    for (size_t i = 0; i < unit_count; i++)
+        message->units[i] = to_bytes(total->labels.units[i]);
+
+    message->n_refused_keys = message->n_refusals = key_count;
+    message->refused_keys = message->units + unit_count;
+    message->refusals = (uint64_t *)(message->refused_keys + key_count);
+    for (size_t i = 0, cursor = 0; i < key_count; i++) {
+        const struct refused_key *refused = map_next(&total->refused_keys, &cursor);
+        message->refused_keys[i] = to_bytes(refused->key);
+        message->refusals[i] = refused->count;
+    }
+    return message;
+}
+
+static void lend_runs(const struct batch_writer *batch, Journal__Batch *message)
+{
+    message->decisions = batch->decisions;
+    message->first_ids = to_bytes(buf_str(&batch->first_ids));
+    message->labels = to_bytes(buf_str(&batch->labels));
+    message->details = to_bytes(buf_str(&batch->details));
+    COLUMN_LEND(message, sizes, &batch->sizes);
+    COLUMN_LEND(message, times_ms, &batch->times_ms);
+    COLUMN_LEND(message, allowed, &batch->allowed);
+    COLUMN_LEND(message, unit_counts, &batch->unit_counts);
+    COLUMN_LEND(message, costs, &batch->costs);
+    COLUMN_LEND(message, label_lengths, &batch->label_lengths);
+    COLUMN_LEND(message, detail_lengths, &batch->detail_lengths);
+}
+
+static void lend_totals(const struct tally *tally, Journal__Batch *message)
+{
+    LIST_EACH (link, &tally->totals) {
+        if (message->n_totals == TOTALS_MAX)
+            break;
+        const struct total *total = CONTAINER_OF(link, struct total, link);
+        message->totals[message->n_totals++] = total_message(total);
+        message->decisions += total->allowed + total->denied;
+    }
+}
+
+uint64_t batch_writer_encode(struct batch_writer *batch, struct tally *tally,
+                             const Journal__Batch *head, struct buf *out)
+{
+    Journal__Total *totals[TOTALS_MAX];
+    Journal__Batch message = *head;
+    message.version = BATCH_VERSION;
+    message.totals = totals;
+    lend_runs(batch, &message);
+    if (tally)
+        lend_totals(tally, &message);
+
+    size_t start = frame_begin(out);
+    char *payload = buf_reserve(out, journal__batch__get_packed_size(&message));
+    out->len += journal__batch__pack(&message, (uint8_t *)payload);
+    frame_end(out, start);
+
+    for (size_t i = 0; tally && i < message.n_totals; i++) {
+        free(totals[i]);
+        tally_remove(tally, CONTAINER_OF(tally->totals.next, struct total, link));
+    }
+    each_column(batch, empty);
+    batch->decisions = 0;
+    return message.decisions;
+}
+
+static uint64_t sum(const uint32_t *values, size_t count)
+{
+    uint64_t total = 0;
+    for (size_t i = 0; i < count; i++)
+        total += values[i];
+    return total;
+}
+
+static bool is_unit_count(size_t count)
+{
+    return count >= 1 && count <= RECORD_UNITS_MAX;
+}
+
+/* Whether the columns agree, so that the readers need check nothing. */
+static bool is_consistent(const Journal__Batch *batch)
+{
+    size_t runs = batch->n_sizes;
+    if (batch->first_ids.len != runs * RECORD_ID_SIZE || batch->n_times_ms != runs ||
+        batch->n_allowed != runs || batch->n_unit_counts != runs)
+        return false;
+    for (size_t i = 0; i < runs; i++)
+        if (!batch->sizes[i] || !is_unit_count(batch->unit_counts[i]))
+            return false;
+    for (size_t i = 0; i < batch->n_totals; i++) {
+        const Journal__Total *total = batch->totals[i];
+        if (!is_unit_count(total->n_units) || total->n_charged != total->n_units ||
+            total->n_refusals != total->n_refused_keys)
+            return false;
+    }
+    return batch->n_costs == sum(batch->unit_counts, runs) &&
+           batch->n_label_lengths == RUN_LABELS * runs + batch->n_costs &&
+           batch->labels.len == sum(batch->label_lengths, batch->n_label_lengths) &&
+           batch->n_detail_lengths == DECISION_DETAILS * sum(batch->sizes, runs) &&
+           batch->details.len == sum(batch->detail_lengths, batch->n_detail_lengths);
+}
+
+Journal__Batch *batch_decode(struct str payload)
+{
+    Journal__Batch *batch =
+        journal__batch__unpack(NULL, payload.len, (const uint8_t *)payload.data);
+    if (!batch || batch->version > BATCH_VERSION ||
+        (batch->version == BATCH_VERSION && is_consistent(batch)))
+        return batch;
+    journal__batch__free_unpacked(batch, NULL);
+    return NULL;
+}
+
+static struct str take_text(ProtobufCBinaryData texts, size_t *at, size_t len)
+{
+    struct str text = {str_skip(from_bytes(texts), *at).data, len};
+    *at += len;
+    return text;
+}
+
+static struct str take_label(struct batch_reader *reader)
+{
+    const Journal__Batch *batch = reader->batch;
+    return take_text(batch->labels, &reader->label_at, batch->label_lengths[reader->label++]);
+}
+
+static struct str take_detail(struct batch_reader *reader)
+{
+    const Journal__Batch *batch = reader->batch;
+    return take_text(batch->details, &reader->detail_at, batch->detail_lengths[reader->detail++]);
+}
+
+uint32_t batch_reader_next_run(struct batch_reader *reader)
+{
+    assert(reader->left == 0);
+    const Journal__Batch *batch = reader->batch;
+    if (reader->run == batch->n_sizes)
+        return 0;
+    size_t run = reader->run++;
+    struct record *record = &reader->record;
+    record->id = memcpy(reader->id, batch->first_ids.data + run * RECORD_ID_SIZE, RECORD_ID_SIZE);
+    record->at_ms = batch->times_ms[run];
+    record->allowed = batch->allowed[run];
+    record->labels.client = take_label(reader);
+    record->labels.caller = take_label(reader);
+    record->labels.source = take_label(reader);
+    record->reason = take_label(reader);
+    record->labels.units = reader->units;
+    record->labels.unit_count = batch->unit_counts[run];
+    for (size_t i = 0; i < record->labels.unit_count; i++)
+        reader->units[i] = take_label(reader);
+    record->costs = batch->costs + reader->cost;
+    reader->cost += record->labels.unit_count;
+    reader->left = batch->sizes[run];
+    return reader->left;
+}
+
+void batch_reader_next_decision(struct batch_reader *reader)
+{
+    assert(reader->left > 0);
+    if (reader->left-- < reader->batch->sizes[reader->run - 1])
+        increment(reader->id);
+    reader->record.key = take_detail(reader);
+    reader->record.request_id = take_detail(reader);
+}
+
+void batch_read_totals(const Journal__Batch *batch, struct tally *tally)
+{
+    for (size_t i = 0; i < batch->n_totals; i++) {
+        const Journal__Total *message = batch->totals[i];
+        struct str units[RECORD_UNITS_MAX];
+        for (size_t j = 0; j < message->n_units; j++)
+            units[j] = from_bytes(message->units[j]);
+        struct labels labels = {from_bytes(message->client), from_bytes(message->caller),
+                                from_bytes(message->source), units, message->n_units};
+        struct total *total = tally_get(tally, &labels, message->minute_ms);
+        total->allowed += message->allowed;
+        total->denied += message->denied;
+        total_charge(total, message->charged, 1);
+        for (size_t j = 0; j < message->n_refusals; j++)
+            tally_refuse_key(tally, total, from_bytes(message->refused_keys[j]),
+                             message->refusals[j]);
+    }
+}

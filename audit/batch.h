@@ -1,0 +1,60 @@
+/* Building and reading the journal's batches (proto/journal.proto). */
+#pragma once
+
+#include "audit/tally.h"
+#include "proto/journal.pb-c.h"
+
+enum { BATCH_VERSION = 1 };
+
+/* The runs of the next batch. A zeroed one is empty, and its memory is used again for each batch.
+ */
+struct batch_writer {
+    struct buf sizes, first_ids, times_ms, allowed, unit_counts, costs;
+    struct buf labels, label_lengths, details, detail_lengths;
+    uint64_t decisions;
+
+    /* What a decision must match to join the last run. Its text points into `labels`. */
+    struct record run;
+    struct str run_units[RECORD_UNITS_MAX];
+    uint8_t next_id[RECORD_ID_SIZE];
+};
+
+void batch_writer_free(struct batch_writer *batch);
+void batch_writer_add(struct batch_writer *batch, const struct record *record);
+
+/* No less than its runs will take on disk. */
+static inline size_t batch_writer_size(const struct batch_writer *batch)
+{
+    return batch->details.len + batch->detail_lengths.len + batch->labels.len +
+           batch->label_lengths.len + 3 * batch->first_ids.len + 2 * batch->costs.len;
+}
+
+/* Appends one frame to `out`, and returns how many decisions it holds. The frame has the fields of
+ * `head`, all the runs, and, unless `tally` is NULL, as many totals as surely fit. What is written
+ * leaves the batch and the tally. */
+uint64_t batch_writer_encode(struct batch_writer *batch, struct tally *tally,
+                             const Journal__Batch *head, struct buf *out);
+
+/* For the caller to release with journal__batch__free_unpacked(). NULL unless the payload is a
+ * consistent batch, or one of another version, of which only `version` may be read. */
+Journal__Batch *batch_decode(struct str payload);
+
+/* Reads the runs of a decoded batch. Start it zeroed but for `batch`. */
+struct batch_reader {
+    const Journal__Batch *batch;
+    struct record record; /* the current decision */
+
+    size_t run, cost, label, label_at, detail, detail_at;
+    uint32_t left; /* in the run */
+    uint8_t id[RECORD_ID_SIZE];
+    struct str units[RECORD_UNITS_MAX];
+};
+
+/* Moves to the next run and returns its size, or 0 at the end. Then call
+ * batch_reader_next_decision() that many times; until the first call, `record` lacks its key and
+ * request id. */
+uint32_t batch_reader_next_run(struct batch_reader *reader);
+void batch_reader_next_decision(struct batch_reader *reader);
+
+/* Adds the totals of a decoded batch to the tally. */
+void batch_read_totals(const Journal__Batch *batch, struct tally *tally);

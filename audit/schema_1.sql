@@ -1,0 +1,129 @@
+-- The audit's tables. SQL users read the views at the end; the tables under them may change.
+
+-- One row for each life of a node.
+CREATE TABLE sentinel.journals (
+    id text PRIMARY KEY,
+    node text NOT NULL DEFAULT '',
+    shipped_offset bigint NOT NULL,
+    shipped_decisions bigint NOT NULL,
+    shipped_until timestamptz,            -- every decision before this is here
+    closed boolean NOT NULL DEFAULT false -- and there will be no more
+) WITH (fillfactor = 50);
+
+CREATE TABLE sentinel.gaps (
+    minute timestamptz,
+    journal text,
+    cause text,
+    node text NOT NULL,
+    started_at timestamptz NOT NULL,
+    ended_at timestamptz NOT NULL,
+    decisions bigint NOT NULL,
+    PRIMARY KEY (minute, journal, cause)
+);
+
+-- Decisions that differ only in id, key and request id share a row, because PostgreSQL spends
+-- microseconds on a row and its index entries, but only tens of nanoseconds on an array's element.
+CREATE TABLE sentinel.decision_groups (
+    at timestamptz NOT NULL,
+    id_block uuid NOT NULL, -- the ids without their last 12 bits
+    client text COLLATE "C" NOT NULL,
+    node text NOT NULL,
+    caller text COLLATE "C",
+    allowed boolean NOT NULL,
+    source text NOT NULL,
+    reason text,
+    cost jsonb NOT NULL,
+    ids uuid[] NOT NULL,
+    keys text[] COLLATE "C", -- NULL if all are
+    request_ids text[] COLLATE "C"
+) PARTITION BY RANGE (at);
+CREATE INDEX ON sentinel.decision_groups (client, at);
+CREATE INDEX ON sentinel.decision_groups (id_block);
+CREATE INDEX ON sentinel.decision_groups USING brin (at);
+
+-- A row for each unit. Decisions are counted in the row of "requests".
+CREATE TABLE sentinel.counts_by_minute (
+    client text COLLATE "C",
+    at timestamptz,
+    caller text COLLATE "C",
+    source text COLLATE "C",
+    unit text COLLATE "C",
+    allowed bigint NOT NULL,
+    denied bigint NOT NULL,
+    charged numeric NOT NULL,
+    PRIMARY KEY (client, at, caller, source, unit)
+) WITH (fillfactor = 90);
+CREATE INDEX ON sentinel.counts_by_minute USING brin (at);
+CREATE TABLE sentinel.counts_by_hour (LIKE sentinel.counts_by_minute INCLUDING ALL)
+    WITH (fillfactor = 90);
+CREATE INDEX counts_in_outage ON sentinel.counts_by_minute (client, at)
+    WHERE source IN ('fallback', 'none');
+
+CREATE TABLE sentinel.refusals_by_hour (
+    client text COLLATE "C",
+    at timestamptz,
+    key text COLLATE "C",
+    denied bigint NOT NULL,
+    PRIMARY KEY (client, at, key)
+) WITH (fillfactor = 90);
+CREATE INDEX ON sentinel.refusals_by_hour USING brin (at);
+
+CREATE FUNCTION sentinel.from_ms(ms bigint) RETURNS timestamptz
+LANGUAGE sql STABLE AS $$ SELECT timestamptz 'epoch' + ms * interval '1 millisecond' $$;
+
+-- Attaching a table, unlike creating a partition, does not wait for running queries.
+CREATE FUNCTION sentinel.add_days(first_ms bigint, last_ms bigint) RETURNS void
+LANGUAGE plpgsql SET timezone = 'UTC' SET datestyle = 'ISO' AS $$
+DECLARE
+    day timestamptz;
+    name text;
+BEGIN
+    PERFORM pg_advisory_xact_lock('sentinel.decision_groups'::regclass::bigint);
+    FOR day IN SELECT generate_series(date_trunc('day', sentinel.from_ms(first_ms)),
+                                      sentinel.from_ms(last_ms), '1 day') LOOP
+        name := 'decision_groups_' || to_char(day, 'YYYYMMDD');
+        CONTINUE WHEN EXISTS (SELECT FROM pg_tables WHERE schemaname = 'sentinel' AND tablename = name);
+        -- Compressing a row would cost more than all else that is done to it.
+        EXECUTE format('CREATE TABLE sentinel.%I (LIKE sentinel.decision_groups)
+                        WITH (toast_tuple_target = 8160)', name);
+        EXECUTE format('ALTER TABLE sentinel.decision_groups ATTACH PARTITION sentinel.%I
+                        FOR VALUES FROM (%L) TO (%L)', name, day, day + interval '1 day');
+    END LOOP;
+END $$;
+
+-- Dropping waits for running queries, and workers would queue behind it, so it soon gives up.
+CREATE FUNCTION sentinel.drop_days(before timestamptz) RETURNS void
+LANGUAGE plpgsql SET timezone = 'UTC' SET lock_timeout = '500ms' AS $$
+DECLARE
+    name text;
+BEGIN
+    PERFORM pg_advisory_xact_lock('sentinel.decision_groups'::regclass::bigint);
+    FOR name IN SELECT tablename FROM pg_tables
+                WHERE schemaname = 'sentinel' AND tablename ~ '^decision_groups_[0-9]{8}$'
+                  AND right(tablename, 8) < to_char(before, 'YYYYMMDD') LOOP
+        EXECUTE format('DROP TABLE sentinel.%I', name);
+    END LOOP;
+END $$;
+
+CREATE FUNCTION sentinel.id_block(id uuid) RETURNS uuid
+LANGUAGE sql IMMUTABLE AS $$ SELECT (left(id::text, -3) || '000')::uuid $$;
+
+CREATE VIEW sentinel.decisions AS
+SELECT d.id, g.at, g.node, g.client, d.key, g.caller, d.request_id, g.cost, g.allowed, g.source,
+       g.reason
+FROM sentinel.decision_groups g, unnest(g.ids, g.keys, g.request_ids) d (id, key, request_id);
+
+-- The view cannot use an index for a condition on its ids. This does.
+CREATE FUNCTION sentinel.decision(id uuid) RETURNS SETOF sentinel.decisions
+LANGUAGE sql STABLE AS $$
+    SELECT d.id, g.at, g.node, g.client, d.key, g.caller, d.request_id, g.cost, g.allowed, g.source,
+           g.reason
+    FROM sentinel.decision_groups g, unnest(g.ids, g.keys, g.request_ids) d (id, key, request_id)
+    WHERE g.id_block = sentinel.id_block($1) AND d.id = $1
+$$;
+
+CREATE VIEW sentinel.usage AS
+SELECT at AS minute, client, nullif(caller, '') AS caller, source, sum(allowed)::bigint AS allowed,
+       sum(denied)::bigint AS denied, jsonb_object_agg(unit, charged) AS charged
+FROM sentinel.counts_by_minute c
+GROUP BY client, at, c.caller, source;
