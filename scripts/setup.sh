@@ -3,12 +3,13 @@
 
 declare -A packages=(
     [build]="cmake gcc libc6-dev ninja-build pkgconf protobuf-c-compiler libcmocka-dev
-             libhiredis-dev libjansson-dev liblua5.1-0-dev libpq-dev libprotobuf-c-dev
-             libsodium-dev libuv1-dev libyaml-dev"
+             libhiredis-dev libjansson-dev libjs-chart.js liblua5.1-0-dev libpq-dev
+             libprotobuf-c-dev libsodium-dev libuv1-dev libyaml-dev"
     [serve]="curl haproxy postgresql redis-server
              python3 python3-psutil python3-psycopg2 python3-redis python3-yaml"
-    [test]="libfaketime mount pgbouncer python3-pytest python3-pytest-xdist"
-    [lint]="black clang-format clang-tidy eslint flake8 lua-check mypy shellcheck"
+    [test]="chromium chromium-driver libfaketime mount pgbouncer
+            python3-pytest python3-pytest-xdist python3-selenium"
+    [lint]="black clang-format clang-tidy eslint flake8 lua-check mypy node-typescript shellcheck"
     [bench]="libnginx-mod-http-lua lua-nginx-redis nginx nodejs"
 )
 # Debian 12 has llhttp only as the C sources in a Node.js package.
