@@ -42,7 +42,6 @@ struct follower {
     struct error error;
 
     struct list confirmations; /* oldest first */
-    json_t *nodes;             /* from tables_nodes(); may be NULL */
 };
 
 static uint64_t now_ms(const struct follower *follower)
@@ -66,9 +65,10 @@ json_t *follower_alone(struct engine *engine, const char *node)
     return json_pack("{s[s]so}", "applied", node, "unconfirmed", unconfirmed);
 }
 
-static json_t *tally(const struct follower *follower, int64_t version)
+static json_t *tally(const struct follower *follower, const struct confirmation *confirmation)
 {
-    json_t *reports = follower->nodes ? json_copy(follower->nodes) : json_object();
+    int64_t version = confirmation->version;
+    json_t *reports = json_copy(confirmation->reports);
     json_object_set_new(reports, follower->options.node,
                         json_pack("[II]", (json_int_t)follower->position.version,
                                   (json_int_t)follower->refused_version));
@@ -88,18 +88,23 @@ static json_t *tally(const struct follower *follower, int64_t version)
 
 static void on_expiry(uv_timer_t *expiry);
 
-/* Ends the waits that are over. `round` has just listed the nodes, or is 0: only a list that was
- * read after a write can show that nobody is missing. */
-static void settle(struct follower *follower, uint64_t round)
+/* Ends the waits that are over. `reports` is what the latest round found, or NULL. They count for a
+ * write only if that round began after it. */
+static void settle(struct follower *follower, json_t *reports)
 {
     uint64_t next_ms = UINT64_MAX;
     LIST_EACH (link, &follower->confirmations) {
         struct confirmation *confirmation = CONTAINER_OF(link, struct confirmation, link);
-        json_t *nodes = tally(follower, confirmation->version);
-        bool complete = round > confirmation->after_round &&
-                        json_array_size(json_object_get(nodes, "unconfirmed")) == 0;
+        bool is_fresh = reports && follower->rounds > confirmation->after_round;
+        if (is_fresh) {
+            json_decref(confirmation->reports);
+            confirmation->reports = json_incref(reports);
+        }
+        json_t *nodes = tally(follower, confirmation);
+        bool complete = is_fresh && json_array_size(json_object_get(nodes, "unconfirmed")) == 0;
         if (complete || follower->closing || now_ms(follower) >= confirmation->deadline_ms) {
             list_remove(link);
+            json_decref(confirmation->reports);
             confirmation->done(confirmation, nodes);
         } else {
             json_decref(nodes);
@@ -112,7 +117,7 @@ static void settle(struct follower *follower, uint64_t round)
 
 static void on_expiry(uv_timer_t *expiry)
 {
-    settle(CONTAINER_OF(expiry, struct follower, expiry), 0);
+    settle(CONTAINER_OF(expiry, struct follower, expiry), NULL);
 }
 
 /* A node reports before it reads. So a write either finds it in the table and waits for it, or is
@@ -161,11 +166,8 @@ static void absorb(struct follower *follower, struct round *round)
                                      &round->entries))
             follower->refused_version = round->position.version;
     }
-    if (round->nodes) {
-        json_decref(follower->nodes);
-        follower->nodes = json_incref(round->nodes);
-        settle(follower, follower->rounds);
-    }
+    if (round->nodes)
+        settle(follower, round->nodes);
 }
 
 static void start_round(uv_timer_t *poll);
@@ -249,7 +251,7 @@ void follower_confirm(struct follower *follower, struct confirmation *confirmati
     confirmation->after_round = follower->rounds;
     confirmation->deadline_ms = now_ms(follower) + FOLLOWER_CONFIRM_MS;
     list_push(&follower->confirmations, &confirmation->link);
-    settle(follower, 0);
+    settle(follower, NULL);
     schedule(follower);
 }
 
@@ -283,8 +285,7 @@ void follower_close(struct follower *follower)
 {
     follower->closing = true;
     postgres_pool_close(follower->pool);
-    settle(follower, 0);
-    json_decref(follower->nodes);
+    settle(follower, NULL);
     uv_close((uv_handle_t *)&follower->poll, on_timer_closed);
     uv_close((uv_handle_t *)&follower->expiry, on_timer_closed);
 }

@@ -33,9 +33,10 @@ void follower_close(struct follower *follower);
 /* Why the last poll failed; NULL if it did not, or if there has been none. */
 const char *follower_error(const struct follower *follower);
 
-/* Its owner embeds it, sets the first two fields, and leaves it alone until `done`. */
+/* Its owner embeds it, sets the first three fields, and leaves it alone until `done`. */
 struct confirmation {
     int64_t version;
+    json_t *reports; /* from tables_nodes() after the commit; the follower takes it over */
     /* Called once, within FOLLOWER_CONFIRM_MS, with what it must release:
      * {"applied": [NODE...], "unconfirmed": [NODE...]}. */
     void (*done)(struct confirmation *confirmation, json_t *nodes);

@@ -12,7 +12,9 @@ enum { REPLAYED_VERSIONS_MAX = 1000 };
 
 static const char *const steps[] = {
     "CREATE TABLE sentinel.policies ("
-    "  kind text, name text COLLATE \"C\", document json NOT NULL, PRIMARY KEY (kind, name));"
+    "  kind text, name text COLLATE \"C\", document json NOT NULL, PRIMARY KEY (kind, name),"
+    "  client text GENERATED ALWAYS AS (CASE WHEN kind = 'key' THEN document->>'client' END)"
+    "    STORED);"
     "CREATE UNIQUE INDEX ON sentinel.policies ((document->>'hash')) WHERE kind = 'key';"
 
     "CREATE TABLE sentinel.policy_versions ("

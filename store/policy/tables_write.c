@@ -37,7 +37,7 @@ static const char log_sql[] =
     "  UNION ALL"
     "  SELECT $1, kind, name, document, NULL FROM sentinel.policies"
     "  WHERE kind = 'key' AND NOT $4 AND EXISTS (SELECT FROM gone)"
-    "    AND (document->>'client' IN (SELECT name FROM gone)) IS TRUE"
+    "    AND (client IN (SELECT name FROM gone)) IS TRUE"
     "    AND name NOT IN (SELECT name FROM edits WHERE kind = 'key')"
     "  RETURNING kind, name, action, before, after"
     ") SELECT coalesce(json_agg(logged ORDER BY kind, name), '[]'), count(*),"
@@ -56,7 +56,8 @@ static const char insert_sql[] =
     "  DELETE FROM sentinel.policy_versions WHERE version = $1 - $4"
     "), trimmed_too AS ("
     "  DELETE FROM sentinel.policy_changes WHERE version = $1 - $4"
-    ") INSERT INTO sentinel.policies SELECT kind, name, after FROM sentinel.policy_changes"
+    ") INSERT INTO sentinel.policies (kind, name, document)"
+    "  SELECT kind, name, after FROM sentinel.policy_changes"
     "  WHERE version = $1 AND action IN ('create', 'update')";
 
 static const char count_sql[] = "SELECT count(*) FILTER (WHERE kind = 'client'),"

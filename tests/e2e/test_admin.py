@@ -180,6 +180,16 @@ def test_a_write_names_a_stuck_node_but_not_one_that_left(start, database):
     assert limit_of(b) == 7
 
 
+def test_a_write_names_every_node_when_none_can_confirm(start, database):
+    a, _ = start(2, database)
+    with contextlib.closing(database.connect()) as blocker, blocker.cursor() as cursor:
+        cursor.execute("BEGIN; LOCK sentinel.policy_nodes IN SHARE MODE")  # reports must wait
+        stuck = "SELECT count(*) FROM pg_locks WHERE NOT granted"
+        wait_until(lambda: database.value(stuck) >= 2, "both nodes to be stuck")
+        reply = a.admin.put("/v1/clients/bank", policy(7))
+    assert sorted(reply["nodes"]["unconfirmed"]) == ["n1", "n2"]
+
+
 def test_a_write_names_a_peer_that_has_never_reached_postgres(start, nodes, database, proxy):
     (a,) = start(1, database, gossip=True)
     link = proxy(database.address)

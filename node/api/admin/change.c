@@ -206,7 +206,12 @@ static bool run_store(struct postgres_job *job, struct postgres *postgres, struc
     change->write.node = change->admin->options.node;
     change->write.edits = end_list(&change->edits);
     change->write.file_clients = end_list(&change->file_clients);
-    return tables_write(postgres, &change->write, error);
+    if (!tables_write(postgres, &change->write, error))
+        return false;
+    if (change->write.dry_run)
+        return true;
+    change->confirmation.reports = tables_nodes(postgres, error);
+    return change->confirmation.reports != NULL;
 }
 
 static void start_job(struct change *change, struct postgres_job job)
