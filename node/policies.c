@@ -319,10 +319,10 @@ static size_t count_hidden(const struct policies *policies)
 json_t *policies_status(const struct policies *policies)
 {
     static const char *const origins[] = {"none", "disk", "postgres"};
+    size_t key_count = policies->file.keys.by_name.count + policies->stored.keys.by_name.count;
     json_t *status = json_pack(
         "{sIsIsI}", "version", (json_int_t)policies->file_loads + policies->stored.version,
-        "clients", (json_int_t)catalog_count(policies->served), "keys",
-        (json_int_t)(policies->file.keys.by_name.count + policies->stored.keys.by_name.count));
+        "clients", (json_int_t)catalog_count(policies->served), "keys", (json_int_t)key_count);
     if (policies->watch)
         json_object_set_new(status, "file",
                             json_pack("{sosIso}", "path", http_json_text(policies->options.file),
