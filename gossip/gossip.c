@@ -92,15 +92,15 @@ void gossip_set_keys(struct gossip *gossip, const struct seal_keys *keys)
     gossip->seal.keys = *keys;
 }
 
-void gossip_set_meta(struct gossip *gossip, struct str meta)
+void gossip_set_meta(struct gossip *gossip, struct str meta, bool is_news)
 {
     assert(meta.len <= GOSSIP_META_MAX);
-    if (str_equal(meta, (struct str){gossip->self.meta, gossip->self.meta_len}))
-        return;
+
     if (meta.len)
         memcpy(gossip->self.meta, meta.data, meta.len);
     gossip->self.meta_len = (uint8_t)meta.len;
-    merge_announce(gossip, gossip->self.incarnation);
+    if (is_news)
+        merge_announce(gossip, gossip->self.incarnation);
 }
 
 void gossip_forget(struct gossip *gossip, struct str name, int64_t now_ms)

@@ -10,7 +10,7 @@
 enum {
     GOSSIP_NAME_MAX = 64,
     GOSSIP_ADDRESS_MAX = 63,
-    GOSSIP_META_MAX = 112,
+    GOSSIP_META_MAX = 192,
     /* At the cap, the peer that has been gone longest makes room. If all are live, a newcomer is
      * turned away and counted. */
     GOSSIP_PEERS_MAX = 4096,
@@ -74,8 +74,10 @@ int64_t gossip_deadline_ms(const struct gossip *gossip);
 void gossip_tick(struct gossip *gossip, int64_t now_ms);
 
 void gossip_set_keys(struct gossip *gossip, const struct seal_keys *keys);
-/* Replaces what this node says of itself, at most GOSSIP_META_MAX bytes, and spreads it. */
-void gossip_set_meta(struct gossip *gossip, struct str meta);
+/* Replaces what this node says of itself, at most GOSSIP_META_MAX bytes. If `is_news` it spreads at
+ * once. If not it costs no traffic: each peer learns it from the next packet that it gets from this
+ * node, within a round of probes, and no observer is told. */
+void gossip_set_meta(struct gossip *gossip, struct str meta, bool is_news);
 /* Replaces the addresses, at most GOSSIP_SEEDS_MAX, that are dialled while no live member has
  * them. */
 void gossip_set_seeds(struct gossip *gossip, const char *const *addresses, size_t count,

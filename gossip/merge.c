@@ -28,15 +28,20 @@ static void merge_self(struct gossip *gossip, const Wire__Record *record)
         contact_knock(gossip, record->address); /* an earlier process, or a rival? */
 }
 
+static void adopt_meta(struct member *member, const Wire__Record *record)
+{
+    member->meta_len = (uint8_t)record->meta.len;
+    if (record->meta.len)
+        memcpy(member->meta, record->meta.data, record->meta.len);
+}
+
 static void adopt(struct peer *peer, const Wire__Record *record)
 {
     struct member *member = &peer->member;
     member_set_address(member, str_from(record->address));
     member->instance = record->instance;
     member->incarnation = record->incarnation;
-    member->meta_len = (uint8_t)record->meta.len;
-    if (record->meta.len)
-        memcpy(member->meta, record->meta.data, record->meta.len);
+    adopt_meta(member, record);
 }
 
 static void check_rumour(struct gossip *gossip, struct peer *peer, const Wire__Record *record)
@@ -64,6 +69,9 @@ static void merge_alive(struct gossip *gossip, const Wire__Record *record, bool 
             news_add(gossip, peer);
         adopt(peer, record);
         peers_settle(gossip, peer, MEMBER_ALIVE, now_ms);
+    } else if (first_hand && record->incarnation == peer->member.incarnation &&
+               record->instance == peer->member.instance) {
+        adopt_meta(&peer->member, record);
     }
 }
 

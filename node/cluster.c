@@ -161,20 +161,30 @@ struct membership *cluster_membership(const struct cluster *cluster)
     return cluster->membership;
 }
 
+static json_t *describe_report(const struct node_report *report)
+{
+    json_t *unheard = json_array();
+    for (struct str rest = str_from(report->unheard); rest.len;) {
+        struct str name = str_split(&rest, ' ');
+        json_array_append_new(unheard, json_stringn(name.data, name.len));
+    }
+    return json_pack("{s:s, s:I, s:s, s:I, s:I, s:o, s:s*, s:I, s:I}", "mode",
+                     engine_mode_name(report->mode), "mode_for_ms", (json_int_t)report->mode_for_ms,
+                     "breaker", breaker_state_name(report->breaker), "live",
+                     (json_int_t)report->cluster.live, "roster", (json_int_t)report->cluster.roster,
+                     "unheard", unheard, "admin", *report->facts.admin ? report->facts.admin : NULL,
+                     "policy_version", (json_int_t)report->facts.policy_version, "audit_pending",
+                     (json_int_t)report->facts.audit_pending);
+}
+
 static json_t *describe_member(const struct cluster_member *member)
 {
     json_t *object = mem_check(
         json_pack("{s:s, s:s, s:s*, s:b, s:b, s:b}", "name", member->name, "state", member->state,
                   "address", *member->address ? member->address : NULL, "self", member->self,
                   "counted", member->counted, "awaited", member->awaited));
-    const struct node_report *report = &member->report;
     if (member->has_report)
-        json_object_update_new(
-            object, json_pack("{s:s, s:s, s:s*, s:I, s:I}", "mode", engine_mode_name(report->mode),
-                              "breaker", breaker_state_name(report->breaker), "admin",
-                              *report->facts.admin ? report->facts.admin : NULL, "policy_version",
-                              (json_int_t)report->facts.policy_version, "audit_pending",
-                              (json_int_t)report->facts.audit_pending));
+        json_object_update_new(object, describe_report(&member->report));
     return object;
 }
 

@@ -7,9 +7,7 @@
 #include "base/mem.h"
 #include "proto/gossip.pb-c.h"
 
-/* Each report costs every node some traffic. With this gap times the number of live nodes between
- * one node's reports of its audit lag, the cluster makes as many at any size. */
-enum { LAG_REPORT_GAP_MS = 2000 };
+enum { REFRESH_MS = 250 }; /* of the parts of a report that are no news */
 
 static_assert((int)GOSSIP_PEERS_MAX == ROSTER_PEERS_MAX &&
                   (int)GOSSIP_NAME_MAX == ROSTER_NAME_MAX &&
@@ -21,13 +19,28 @@ struct membership {
     struct engine *engine;
     struct gossip *gossip;
     int64_t now_ms; /* of the last turn */
-    struct node_report current, published;
-    int64_t published_ms;
-    bool has_published;
+    struct node_facts facts;
+    struct node_report published;
+    int64_t published_ms; /* 0 before the first time */
     uint64_t roster_revision;
 };
 
-static bool read_report(const struct member *member, struct node_report *report)
+/* The one clock that the nodes share. */
+static int64_t redis_now_ms(const struct membership *membership)
+{
+    return membership->now_ms + engine_status(membership->engine).redis.clock_offset_ms;
+}
+
+static bool is_printable(const char *text, size_t len_max)
+{
+    for (struct str rest = str_from(text); rest.len;)
+        if (!member_text_is_valid(str_split(&rest, ' '), len_max))
+            return false;
+    return strlen(text) <= len_max;
+}
+
+static bool read_report(const struct membership *membership, const struct member *member,
+                        struct node_report *report)
 {
     *report = (struct node_report){0};
     if (!member->meta_len)
@@ -37,54 +50,92 @@ static bool read_report(const struct member *member, struct node_report *report)
     if (!wire)
         return false;
     bool ok = wire->mode <= MODE_LOCAL && wire->breaker <= BREAKER_HALF_OPEN &&
-              (!*wire->admin || member_text_is_valid(str_from(wire->admin), MEMBERSHIP_ADMIN_MAX));
+              is_printable(wire->admin, MEMBERSHIP_ADMIN_MAX) &&
+              is_printable(wire->unheard, MEMBERSHIP_UNHEARD_MAX);
     if (ok) {
+        uint64_t now_ms = (uint64_t)redis_now_ms(membership);
         *report = (struct node_report){
             .mode = wire->mode,
             .breaker = wire->breaker,
             .guards = wire->guards,
+            .mode_for_ms = (int64_t)(now_ms - MIN(wire->mode_since_ms, now_ms)),
+            .cluster = {wire->live, wire->roster},
             .facts = {.policy_version = wire->policy_version, .audit_pending = wire->audit_pending},
         };
-        (void)snprintf(report->facts.admin, sizeof report->facts.admin, "%s", wire->admin);
+        memcpy(report->facts.admin, wire->admin, strlen(wire->admin));
+        memcpy(report->unheard, wire->unheard, strlen(wire->unheard));
     }
     wire__report__free_unpacked(wire, NULL);
     return ok;
 }
 
-static void publish(struct membership *membership, const struct node_report *report)
+static struct node_report own_report(const struct membership *membership)
 {
-    Wire__Report wire = WIRE__REPORT__INIT;
-    wire.mode = report->mode;
-    wire.breaker = report->breaker;
-    wire.guards = report->guards;
-    wire.admin = (char *)report->facts.admin;
-    wire.policy_version = report->facts.policy_version;
-    wire.audit_pending = report->facts.audit_pending;
-    uint8_t meta[GOSSIP_META_MAX];
-    assert(wire__report__get_packed_size(&wire) <= sizeof meta);
-    gossip_set_meta(membership->gossip,
-                    (struct str){(char *)meta, wire__report__pack(&wire, meta)});
-    membership->published = *report;
-    membership->published_ms = membership->now_ms;
-    membership->has_published = true;
+    const struct engine_status status = engine_status(membership->engine);
+    struct node_report report = {
+        .mode = status.mode,
+        .breaker = status.redis.breaker,
+        .guards = status.recovery.guards,
+        .mode_for_ms = MAX(membership->now_ms - status.mode_since_ms, 0),
+        .cluster = status.cluster,
+        .facts = membership->facts,
+    };
+    struct roster_entry entry;
+    for (size_t cursor = 0, len = 0;
+         status.cluster.live < status.cluster.roster &&
+         roster_next(engine_roster(membership->engine), &cursor, &entry);) {
+        bool is_heard = membership->gossip ? entry.live : entry.registered;
+        if (entry.counted && !is_heard && len + 1 + strlen(entry.name) <= MEMBERSHIP_UNHEARD_MAX)
+            len += (size_t)snprintf(report.unheard + len, sizeof report.unheard - len, "%s%s",
+                                    len ? " " : "", entry.name);
+    }
+    return report;
 }
 
-static bool is_worth_publishing(const struct membership *membership, const struct node_report *now)
+/* The breaker probes all through an outage, which is no news. */
+static enum breaker_state coarse(enum breaker_state breaker)
 {
+    return breaker == BREAKER_HALF_OPEN ? BREAKER_OPEN : breaker;
+}
+
+static void publish(struct membership *membership, bool is_news)
+{
+    struct node_report *report = &membership->published;
+    *report = own_report(membership);
+    membership->published_ms = membership->now_ms;
+
+    Wire__Report wire = WIRE__REPORT__INIT;
+    wire.mode = report->mode;
+    wire.breaker = coarse(report->breaker);
+    wire.guards = report->guards;
+    wire.admin = report->facts.admin;
+    wire.policy_version = report->facts.policy_version;
+    wire.audit_pending = report->facts.audit_pending;
+    wire.live = report->cluster.live;
+    wire.roster = report->cluster.roster;
+    wire.unheard = report->unheard;
+    wire.mode_since_ms = (uint64_t)(redis_now_ms(membership) - report->mode_for_ms);
+    uint8_t meta[GOSSIP_META_MAX];
+    assert(wire__report__get_packed_size(&wire) <= sizeof meta);
+    gossip_set_meta(membership->gossip, (struct str){(char *)meta, wire__report__pack(&wire, meta)},
+                    is_news);
+}
+
+static bool has_news(const struct membership *membership)
+{
+    const struct engine_status status = engine_status(membership->engine);
     const struct node_report *old = &membership->published;
-    if (!membership->has_published || now->mode != old->mode || now->breaker != old->breaker ||
-        now->guards != old->guards || now->facts.policy_version != old->facts.policy_version ||
-        strcmp(now->facts.admin, old->facts.admin) != 0)
-        return true;
-    return now->facts.audit_pending != old->facts.audit_pending &&
-           membership->now_ms - membership->published_ms >=
-               LAG_REPORT_GAP_MS * (int64_t)gossip_status(membership->gossip).live;
+    return !membership->published_ms || status.mode != old->mode ||
+           coarse(status.redis.breaker) != coarse(old->breaker) ||
+           status.recovery.guards != old->guards ||
+           membership->facts.policy_version != old->facts.policy_version;
 }
 
 static void on_member(void *context, const struct member *member, enum member_state was,
                       int64_t now_ms)
 {
-    struct roster *roster = engine_roster(((struct membership *)context)->engine);
+    const struct membership *membership = context;
+    struct roster *roster = engine_roster(membership->engine);
     struct str name = str_from(member->name);
     bool live = member_is_live(member);
     if (member->state != was)
@@ -95,7 +146,7 @@ static void on_member(void *context, const struct member *member, enum member_st
     if (live || was == MEMBER_ALIVE || was == MEMBER_SUSPECT) {
         /* If it cannot be read, the safe guess is that the peer must be waited for. */
         struct node_report report;
-        bool guards = !read_report(member, &report) || report.guards;
+        bool guards = !read_report(membership, member, &report) || report.guards;
         roster_hear(roster, name, str_from(member->address), live, guards, now_ms);
     }
     /* The roster rightly refuses if it never had the name, or if Redis still hears from it. */
@@ -137,19 +188,13 @@ static void introduce_roster(struct membership *membership)
 
 void membership_turn(struct membership *membership, const struct node_facts *facts, int64_t now_ms)
 {
-    const struct engine_status status = engine_status(membership->engine);
     membership->now_ms = now_ms;
-    membership->current =
-        (struct node_report){status.mode, status.redis.breaker, status.recovery.guards, *facts};
+    membership->facts = *facts;
     if (!membership->gossip)
         return;
-
-    /* The breaker probes all through an outage, which is no news. */
-    struct node_report report = membership->current;
-    if (report.breaker == BREAKER_HALF_OPEN)
-        report.breaker = BREAKER_OPEN;
-    if (is_worth_publishing(membership, &report))
-        publish(membership, &report);
+    bool is_news = has_news(membership);
+    if (is_news || now_ms - membership->published_ms >= REFRESH_MS)
+        publish(membership, is_news);
     introduce_roster(membership);
 }
 
@@ -163,7 +208,8 @@ bool membership_forget(struct membership *membership, struct str name, int64_t n
     return true;
 }
 
-static struct cluster_member from_gossip(const struct member *member)
+static struct cluster_member from_gossip(const struct membership *membership,
+                                         const struct member *member)
 {
     struct cluster_member listed = {
         .name = member->name,
@@ -171,7 +217,7 @@ static struct cluster_member from_gossip(const struct member *member)
         .address = member->address,
         .live = member_is_live(member),
     };
-    listed.has_report = listed.live && read_report(member, &listed.report);
+    listed.has_report = listed.live && read_report(membership, member, &listed.report);
     return listed;
 }
 
@@ -188,7 +234,7 @@ static struct cluster_member from_roster(const struct membership *membership,
         .address = entry->address,
     };
     if (member)
-        listed = from_gossip(member);
+        listed = from_gossip(membership, member);
     listed.counted = entry->counted;
     listed.awaited = entry->awaited;
     return listed;
@@ -218,7 +264,7 @@ struct cluster_member *membership_list(const struct membership *membership, size
         .live = true,
         .counted = true,
         .has_report = true,
-        .report = membership->current,
+        .report = own_report(membership),
     };
     *count = 1;
     for (size_t cursor = 0; roster_next(roster, &cursor, &entry);)

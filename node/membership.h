@@ -6,19 +6,25 @@
 #include "gossip/gossip.h"
 #include "store/engine.h"
 
-enum { MEMBERSHIP_ADMIN_MAX = 63 };
+enum { MEMBERSHIP_ADMIN_MAX = 63, MEMBERSHIP_UNHEARD_MAX = 70 };
 
 /* What a node tells its peers beyond the engine's state. */
 struct node_facts {
     char admin[MEMBERSHIP_ADMIN_MAX + 1]; /* where peers reach its admin port; empty if nowhere */
     uint64_t policy_version;
-    uint64_t audit_pending; /* changes all the time, so peers see it some seconds late */
+    uint64_t audit_pending;
 };
 
+/* A change of mode, breaker, `guards` or policy version is news, and reaches the peers at once. The
+ * rest reaches them within a round of probes. */
 struct node_report {
     enum engine_mode mode;
     enum breaker_state breaker; /* peers see a half-open one as open */
     bool guards;
+    int64_t mode_for_ms;
+    struct headcount cluster;
+    /* Those on its roster that it does not hear, separated by spaces: as many as fit. */
+    char unheard[MEMBERSHIP_UNHEARD_MAX + 1];
     struct node_facts facts;
 };
 

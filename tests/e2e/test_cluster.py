@@ -76,6 +76,8 @@ def test_five_nodes_divide_half_the_quota_and_take_over_a_dead_share(nodes, redi
     victim.kill()
     wait_state(survivors, victim.name, "dead")
     assert [admitted(node, "second", 150) for node in survivors] == [125] * 4
+    wait_until(lambda: members(group[0])["n2"]["unheard"] == ["n5"], "n2 to tell whom it misses")
+    assert (members(group[0])["n2"]["live"], members(group[0])["n2"]["roster"]) == (4, 5)
 
 
 def test_five_nodes_cut_from_redis_and_each_other_stay_within_the_quota(nodes, redis):

@@ -223,11 +223,25 @@ TEST(two_live_nodes_with_one_name_both_report_it_and_do_not_fight)
 TEST(new_metadata_reaches_fifty_nodes_within_a_second)
 {
     struct network *network = network_new(50, 1);
-    gossip_set_meta(network->hosts[0].gossip, STR("news"));
+    gossip_set_meta(network->hosts[0].gossip, STR("news"), true);
     network_run(network, 1000);
     for (size_t host = 1; host < 50; host++) {
         const struct member *member = network_view(network, host, 0);
         assert_true(str_equal((struct str){member->meta, member->meta_len}, STR("news")));
+    }
+    network_free(network);
+}
+
+TEST(metadata_that_is_no_news_arrives_within_a_round_of_probes)
+{
+    struct network *network = network_new(5, 1);
+    network_run(network, 5000);
+    uint64_t incarnation = network_view(network, 1, 0)->incarnation;
+    gossip_set_meta(network->hosts[0].gossip, STR("quiet"), false);
+    network_run(network, 3500);
+    for (size_t host = 1; host < 5; host++) {
+        assert_int_equal(network_view(network, host, 0)->meta_len, 5);
+        assert_int_equal(network_view(network, host, 0)->incarnation, incarnation);
     }
     network_free(network);
 }
@@ -303,6 +317,7 @@ int main(void)
         cmocka_unit_test(a_node_restarted_at_a_new_address_is_one_member_and_no_conflict),
         cmocka_unit_test(two_live_nodes_with_one_name_both_report_it_and_do_not_fight),
         cmocka_unit_test(new_metadata_reaches_fifty_nodes_within_a_second),
+        cmocka_unit_test(metadata_that_is_no_news_arrives_within_a_round_of_probes),
         cmocka_unit_test(an_introduction_makes_a_member_only_if_it_answers),
         cmocka_unit_test(forgetting_spreads_but_spares_the_living_and_allows_a_return),
         cmocka_unit_test(a_full_table_drops_the_long_gone_and_keeps_the_living),
