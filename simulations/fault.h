@@ -1,4 +1,5 @@
-/* The faults of a timeline, as sentences such as "crash n3", and the situation that they lead to. */
+/* The faults of a timeline, as sentences such as "crash n3", and the situation that they lead to.
+ */
 #pragma once
 
 #include "base/error.h"
@@ -24,7 +25,7 @@ bool nodes_parse(struct str text, size_t count, node_set *nodes, struct error *e
 
 enum fault_kind {
     FAULT_REDIS_STOP,    /* it refuses connections, and keeps its data */
-    FAULT_REDIS_START,   /* ends a stop, a silence or a slowness */
+    FAULT_REDIS_START,   /* ends a stop, a silence or a slowness, as any restart does */
     FAULT_REDIS_SILENCE, /* all that is sent to it is lost */
     FAULT_REDIS_SLOW,    /* each round trip takes `amount` ms longer */
     FAULT_REDIS_EMPTY,   /* it restarts at once, without its data */

@@ -1,0 +1,12 @@
+/* Random scenarios, and the search for a short one that fails. */
+#pragma once
+
+#include "base/buf.h"
+
+/* Appends the scenario file that the seed stands for. */
+void explore_invent(uint32_t seed, struct buf *text);
+/* Runs a scenario file that explore_invent() made. Returns the first rule that it breaks, or NULL.
+ */
+const char *explore_try(struct str text);
+/* Removes every fault, flow and skew without which the file still breaks `rule`. */
+void explore_shrink(struct buf *text, const char *rule);
