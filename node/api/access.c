@@ -3,6 +3,7 @@
 #include <arpa/inet.h>
 #include <sodium.h>
 
+#include "base/bytes.h"
 #include "node/policies.h"
 
 static const struct identity nobody = {0};
@@ -82,11 +83,20 @@ static bool look_up(const struct access *access, struct str secret, struct ident
     return key != NULL;
 }
 
-/* Takes the same time wherever they differ, since behind a proxy callers share a connection. */
+/* Takes the same time wherever they differ, since behind a proxy callers share a connection. It
+ * goes by words because sodium_memcmp(), which goes by bytes, took a tenth of a check's time. */
 static bool is_remembered(const struct access_session *session, struct str authorization)
 {
-    return session->len && session->len == authorization.len &&
-           sodium_memcmp(session->authorization, authorization.data, session->len) == 0;
+    enum { WORD = sizeof(uint64_t) };
+    if (session->len < WORD || session->len != authorization.len)
+        return false;
+    uint64_t difference = 0;
+    for (size_t next = 0; next < session->len; next += WORD) {
+        size_t at = MIN(next, session->len - WORD);
+        difference |=
+            bytes_get(session->authorization + at, WORD) ^ bytes_get(authorization.data + at, WORD);
+    }
+    return !difference;
 }
 
 /* Returns NULL after answering the request. */
