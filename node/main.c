@@ -60,7 +60,8 @@ static int run(int argc, char **argv)
 
 int main(int argc, char **argv)
 {
-    /* A peer that hangs up is an error to handle where it is written to. */
+    /* A peer that hangs up, or a file at its size limit, is an error for the writer to handle. */
+    (void)signal(SIGXFSZ, SIG_IGN);
     (void)signal(SIGPIPE, SIG_IGN);
     if (sodium_init() < 0)
         return command_fail(EXIT_FAILURE, "cannot initialise libsodium");

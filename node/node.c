@@ -43,7 +43,7 @@ static bool is_phase_over(const struct node *node)
     case NODE_LEAVING:
         return store_has_left(node->store) && policies_has_left(node->policies);
     case NODE_SHIPPING:
-        return true;
+        return !node->audit || audit_has_left(node->audit);
     default:
         return false;
     }
@@ -68,6 +68,8 @@ static void enter_next_phase(struct node *node)
         break;
     case NODE_SHIPPING:
         parts_close_deciders(node);
+        if (node->audit)
+            audit_leave(node->audit);
         break;
     default:
         parts_close_audit(node);
@@ -81,12 +83,15 @@ static void do_work(struct node *node)
 {
     if (node->store)
         store_turn(node->store);
+    if (node->audit)
+        audit_flush(node->audit);
     for (size_t port = 0; port < PORT_COUNT; port++)
         if (node->servers[port])
             http_server_flush(node->servers[port]);
     metrics_settle(&node->metrics);
     if (node->cluster)
-        cluster_turn(node->cluster, (uint64_t)policies_stored(node->policies)->version, 0);
+        cluster_turn(node->cluster, (uint64_t)policies_stored(node->policies)->version,
+                     node->audit ? audit_pending(node->audit) : 0);
 }
 
 static void turn(struct node *node)

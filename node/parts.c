@@ -19,7 +19,7 @@
 enum {
     CHECKS_BODY_MAX = 2 * 1024 * 1024,
     ADMIN_BODY_MAX = 64 * 1024 * 1024,
-    ADMIN_CONNECTIONS_MAX = 256,
+    ADMIN_CONNECTIONS_MAX = 1024,
     DESCRIPTORS_RESERVED = 64, /* for files, Redis, PostgreSQL and libuv itself */
     HOST_PART_MAX = ROSTER_NAME_MAX - (sizeof "-65535" - 1),
     HOST_NAME_KEPT = HOST_PART_MAX - (sizeof "-ffffffff" - 1),
@@ -101,6 +101,8 @@ static void on_decision(void *context, const struct decision *decision)
 {
     struct node *node = context;
     metrics_record(&node->metrics, decision);
+    if (node->audit)
+        audit_record(node->audit, decision);
 }
 
 static bool open_store(struct node *node, struct error *error)
@@ -163,6 +165,24 @@ static bool open_access(struct node *node, struct error *error)
     return true;
 }
 
+static bool open_audit(struct node *node, struct error *error)
+{
+    const struct node_options *options = node->options;
+    if (!options->postgres)
+        return true;
+    struct audit_options audit = {
+        .node_name = node->name,
+        .state_dir = options->state_dir,
+        .postgres_url = options->postgres,
+        .key_secret = options->audit_key_secret,
+        .journal_max = options->journal_max,
+        .no_worker = options->no_worker,
+        .retention = options->retention,
+    };
+    node->audit = audit_open(&node->loop, &audit, error);
+    return node->audit != NULL;
+}
+
 bool parts_open(struct node *node, struct error *error)
 {
     const char *state_dir = node->options->state_dir;
@@ -173,7 +193,8 @@ bool parts_open(struct node *node, struct error *error)
     const struct endpoint *admin = http_server_address(node->servers[PORT_ADMIN]);
     struct sockaddr_storage admin_address;
     if (!endpoint_resolve(admin, &admin_address, error) || !open_cluster(node, error) ||
-        !open_store(node, error) || !open_policies(node, error) || !open_access(node, error))
+        !open_store(node, error) || !open_policies(node, error) || !open_access(node, error) ||
+        !open_audit(node, error))
         return false;
     cluster_start(node->cluster, node->engine, (struct sockaddr *)&admin_address);
 
@@ -215,5 +236,7 @@ void parts_close_deciders(struct node *node)
 
 void parts_close_audit(struct node *node)
 {
+    if (node->audit)
+        audit_close(node->audit);
     node->audit = NULL;
 }

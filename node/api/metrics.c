@@ -174,6 +174,8 @@ void metrics_get(void *context, const struct route_call *call)
     add_http(&out, node);
     policies_metrics(node->policies, &out);
     cluster_write_metrics(node->cluster, &out);
+    if (node->audit)
+        audit_metrics(node->audit, &out);
 
     http_reply_begin(call->reply, 200);
     http_reply_end(call->reply, STR("text/plain; version=0.0.4; charset=utf-8"), buf_str(&out));

@@ -230,7 +230,8 @@ static json_t *describe_node(struct node *node, const struct client *only, struc
     put(json, "cluster", describe_cluster(node, &status));
     put(json, "policies", policies_status(node->policies));
     put(json, "audit",
-        json_pack("{s:b, s:i}", "enabled", false, "pending", 0));
+        node->audit ? audit_status(node->audit)
+                    : json_pack("{s:b, s:i}", "enabled", false, "pending", 0));
     put(json, "clients", describe_clients(node, &status, only, after));
     return json;
 }

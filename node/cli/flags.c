@@ -2,6 +2,7 @@
 
 #include <assert.h>
 #include <ctype.h>
+#include <errno.h>
 #include <getopt.h>
 #include <stdarg.h>
 #include <stdio.h>
@@ -39,7 +40,7 @@ int command_fail(int status, const char *format, ...)
 {
     va_list args;
     va_start(args, format);
-    (void)fputs("sentinel: ", stderr);
+    (void)fprintf(stderr, "%s: ", program_invocation_short_name);
     (void)vfprintf(stderr, format, args);
     (void)fputc('\n', stderr);
     va_end(args);
@@ -53,7 +54,7 @@ void flags_reject(const struct command_line *line, const char *format, ...)
     va_start(args, format);
     (void)vsnprintf(text, sizeof text, format, args);
     va_end(args);
-    exit(command_fail(EXIT_USAGE, "%s\nTry 'sentinel %.*s --help'.", text,
+    exit(command_fail(EXIT_USAGE, "%s\nTry '%s %.*s --help'.", text, program_invocation_short_name,
                       (int)strcspn(line->usage, " "), line->usage));
 }
 
@@ -105,8 +106,8 @@ static void print_flag(const struct flag *flag, bool all_variables)
 
 static _Noreturn void print_help(const struct parser *parser)
 {
-    (void)printf("Usage: sentinel %s\n\n%s\n\nOptions:\n", parser->line->usage,
-                 parser->line->about);
+    (void)printf("Usage: %s %s\n\n%s\n\nOptions:\n", program_invocation_short_name,
+                 parser->line->usage, parser->line->about);
     for (size_t i = 0; i < parser->count; i++)
         print_flag(parser->flags[i], parser->line->variables);
     print_row(STR("  -h, --help"), STR("print this help"));
@@ -303,7 +304,8 @@ void flags_parse(struct command_line *line, int argc, char **argv)
             fall_back(line, parser.flags[i]);
 
     if (line->operand_count < line->operands_min)
-        flags_reject(line, "an argument is missing\nUsage: sentinel %s", line->usage);
+        flags_reject(line, "an argument is missing\nUsage: %s %s", program_invocation_short_name,
+                     line->usage);
     if (line->operand_count > line->operands_max)
         flags_reject(line, "unexpected argument \"%s\"", line->operands[line->operands_max]);
 }

@@ -48,7 +48,7 @@ struct flag_list {
 };
 
 struct command_line {
-    const char *usage; /* what follows "sentinel ", starting with the command's name */
+    const char *usage; /* what follows the program's name, starting with the command's */
     const char *about; /* for --help: paragraphs and examples, wrapped by hand */
     const struct flag *flags;
     const struct flag *common_flags; /* a second table, such as remote_flags(); may be NULL */
@@ -66,5 +66,5 @@ void flags_parse(struct command_line *line, int argc, char **argv);
 /* Reports a mistake that the table cannot catch, and exits with EXIT_USAGE. */
 _Noreturn void flags_reject(const struct command_line *line, const char *format, ...)
     PRINTF_LIKE(2);
-/* Prints "sentinel: TEXT" on standard error, and returns `status`. */
+/* Prints "PROGRAM: TEXT" on standard error, and returns `status`. */
 int command_fail(int status, const char *format, ...) PRINTF_LIKE(2);

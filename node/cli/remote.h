@@ -9,8 +9,8 @@
 enum remote_port { REMOTE_CHECKS, REMOTE_ADMIN };
 
 struct remote {
-    const char *address; /* HOST:PORT, or http://HOST:PORT */
-    const char *token;   /* a key or the admin token; may be NULL */
+    const char *address;                 /* HOST:PORT, or http://HOST:PORT */
+    const char *token;                   /* a key or the admin token; may be NULL */
     const char *admin_token, *state_dir; /* where to look when `token` is NULL */
     int64_t timeout_ms;
     struct flag flags[6];

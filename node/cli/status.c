@@ -107,7 +107,8 @@ static void add_warnings(struct buf *rows, json_t *status, const char *label)
         {"cluster.gossip.name_conflict", "another node has the same name, at "},
         {"policies.file.error", "the policy file is not in force: "},
         {"policies.postgres.error", "policies from PostgreSQL may be stale: "},
-        {"audit.error", "audit: "},
+        {"audit.journal_error", "the audit journal cannot be written: "},
+        {"audit.worker_error", "the audit cannot be shipped: "},
     };
     for (size_t i = 0; i < COUNT_OF(warnings); i++) {
         json_t *value = at(status, warnings[i].path);

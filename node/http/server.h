@@ -40,7 +40,14 @@ struct http_server_options {
 };
 
 /* Why the server ended a connection. */
-enum http_drop { DROP_IDLE, DROP_SLOW_SENDER, DROP_SLOW_READER, DROP_FULL, DROP_MEMORY, DROP_COUNT };
+enum http_drop {
+    DROP_IDLE,
+    DROP_SLOW_SENDER,
+    DROP_SLOW_READER,
+    DROP_FULL,
+    DROP_MEMORY,
+    DROP_COUNT
+};
 
 struct http_stats {
     size_t connections, connections_max;

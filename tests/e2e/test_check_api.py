@@ -14,7 +14,7 @@ def per_key(limit, window="1h", **fields):
 
 
 CLIENTS = {
-    "bank": {"limits": [per_key(2)]},
+    "bank": {"audit": "decisions", "limits": [per_key(2)]},
     "llm": {
         "limits": [
             per_key(10, name="rpm"),
@@ -224,7 +224,9 @@ def test_each_check_of_a_batch_is_decided_alone(nodes, redis):
     checks = [bank, web, bank | {"colour": [{}]}, {"client": "nobody"}, 7, bank, bank]
     reply = node.http.post("/v1/checks", checks)
     assert reply.status == 200
-    assert [(each.get("allowed"), each.get("source", each.get("status"))) for each in reply.json] == [
+    assert [
+        (each.get("allowed"), each.get("source", each.get("status"))) for each in reply.json
+    ] == [
         (True, "shared"),
         (True, "local"),
         (None, 400),
@@ -241,7 +243,9 @@ def test_a_batch_has_from_0_to_1000_checks_and_a_bad_one_spends_nothing(node, ke
     assert node.http.post("/v1/checks", []).json == []
     assert node.http.post("/v1/checks", check).status == 400
     assert node.http.post("/v1/checks", [check] * 1001).status == 413
-    assert node.http.post("/v1/checks", b'[{"client":"bank","key":"%s"},' % key.encode()).status == 400
+    assert (
+        node.http.post("/v1/checks", b'[{"client":"bank","key":"%s"},' % key.encode()).status == 400
+    )
     answers = node.http.post("/v1/checks", [check] * 1000).json
     assert [each["allowed"] for each in answers] == [True] * 2 + [False] * 998
 
@@ -302,10 +306,21 @@ def test_a_client_key_cannot_tell_which_other_clients_exist(locked):
 
 def test_a_bound_key_cannot_pass_as_another_caller(locked, key):
     def check(**fields):
-        return locked.http.post("/v1/check", {"client": "bank", "key": key} | fields, bearer("bound"))
+        return locked.http.post(
+            "/v1/check", {"client": "bank", "key": key} | fields, bearer("bound")
+        )
 
     assert check(caller="other")["field"] == "caller"
     assert check().allowed and check(caller="billing").allowed
+
+
+def test_a_bound_key_is_audited_as_its_caller_by_the_time_the_node_exits(nodes, database):
+    node = nodes.start(with_keys(["bound"]), no_auth=False, postgres=database.url)
+    node.http.token = "secret-bound"
+    reply = node.check("bank", key="k", request_id="r1")
+    node.stop()
+    rows = database.sql("SELECT id::text, caller, request_id FROM sentinel.decisions")
+    assert rows == [(reply["id"], "billing", "r1")]
 
 
 def test_each_request_on_a_connection_shows_its_own_key(locked):

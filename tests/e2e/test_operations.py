@@ -141,7 +141,9 @@ def test_status_shows_each_share_and_how_it_was_derived(nodes):
 
 def test_status_pages_through_many_clients(nodes):
     names = [f"c{i:03}" for i in range(250)]
-    node = nodes.start({"clients": {name: {"limits": [{"limit": 1, "window": "1s"}]} for name in names}})
+    node = nodes.start(
+        {"clients": {name: {"limits": [{"limit": 1, "window": "1s"}]} for name in names}}
+    )
     seen, after = [], ""
     while after is not None:
         page = node.admin.get(f"/status?after={after}")["clients"]
@@ -233,11 +235,14 @@ def test_the_check_command_exits_with_the_verdict(nodes):
     allowed, refused = check(*spend), check(*spend, "--json")
     assert allowed.returncode == 0 and allowed.stdout.startswith("allowed: 40 of 100 left")
     assert refused.returncode == 1 and json.loads(refused.stdout)["reason"] == "over_limit"
-    assert node.http.post(
-        "/v1/check",
-        {"client": "llm", "keys": {"account": "a&b=c"}, "cost": {"tokens": 0}},
-        {"Authorization": f"Bearer {node.admin.token}"},
-    )["remaining"] == 40
+    assert (
+        node.http.post(
+            "/v1/check",
+            {"client": "llm", "keys": {"account": "a&b=c"}, "cost": {"tokens": 0}},
+            {"Authorization": f"Bearer {node.admin.token}"},
+        )["remaining"]
+        == 40
+    )
 
     for result, explanation in [
         (check("nobody"), 'no client named "nobody"'),
