@@ -247,12 +247,6 @@ static bool deliver(struct postgres *postgres, void *context, struct error *erro
            columns_send(&delivery->refusals, postgres, trim_refusals_sql, error);
 }
 
-/* The classes "data exception" and "program limit exceeded". */
-static bool blames_data(const char *sqlstate)
-{
-    return strncmp(sqlstate, "22", 2) == 0 || strncmp(sqlstate, "54", 2) == 0;
-}
-
 enum shipment_fate shipment_commit(struct shipment *shipment, struct postgres *postgres,
                                    struct error *error)
 {
@@ -273,5 +267,5 @@ enum shipment_fate shipment_commit(struct shipment *shipment, struct postgres *p
         return SHIPMENT_COMMITTED;
     if (delivery.overtaken)
         return SHIPMENT_OVERTAKEN;
-    return blames_data(postgres_sqlstate(postgres)) ? SHIPMENT_REFUSED : SHIPMENT_UNKNOWN;
+    return postgres_blames_data(postgres) ? SHIPMENT_REFUSED : SHIPMENT_UNKNOWN;
 }

@@ -308,6 +308,12 @@ const char *postgres_sqlstate(const struct postgres *postgres)
     return postgres->sqlstate;
 }
 
+bool postgres_blames_data(const struct postgres *postgres)
+{
+    /* The classes "data exception" and "program limit exceeded". */
+    return !strncmp(postgres->sqlstate, "22", 2) || !strncmp(postgres->sqlstate, "54", 2);
+}
+
 struct str postgres_text(const PGresult *result, int row, int column)
 {
     return (struct str){PQgetvalue(result, row, column), (size_t)PQgetlength(result, row, column)};

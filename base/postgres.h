@@ -59,6 +59,8 @@ bool postgres_transaction(struct postgres *postgres, postgres_work_fn *work, voi
 
 /* The SQLSTATE with which the server refused the last failed call; empty if it did not answer. */
 const char *postgres_sqlstate(const struct postgres *postgres);
+/* Whether that call was refused for a value in it, which it would be again. */
+bool postgres_blames_data(const struct postgres *postgres);
 
 /* A cell, borrowed from the result and NUL-terminated. NULL reads as empty, and as 0. */
 struct str postgres_text(const PGresult *result, int row, int column);

@@ -23,6 +23,7 @@ static const struct command {
     {"apply", command_apply, "store a policy file in PostgreSQL, atomically"},
     {"forget", command_forget, "drop a node that is gone for good from the roster"},
     {"worker", command_worker, "ship a node's journal to PostgreSQL"},
+    {"export", command_export, "write a month of usage as CSV or JSON"},
 };
 
 static void print_usage(FILE *out)

@@ -6,3 +6,4 @@ int command_check(int argc, char **argv);
 int command_status(int argc, char **argv);
 int command_forget(int argc, char **argv);
 int command_worker(int argc, char **argv);
+int command_export(int argc, char **argv);
