@@ -74,7 +74,8 @@ struct buf *connection_begin_reply(struct http_reply *reply)
     return reply->out;
 }
 
-void connection_end_reply(struct http_reply *reply)
+/* Moves to the output every answered reply that no longer waits for an earlier one. */
+static void pass_on(struct http_reply *reply)
 {
     struct connection *connection = reply->connection;
     reply->answered = true;
@@ -88,6 +89,12 @@ void connection_end_reply(struct http_reply *reply)
         retire_reply(connection, next);
     }
     mark_dirty(connection);
+}
+
+void connection_end_reply(struct http_reply *reply)
+{
+    struct connection *connection = reply->connection;
+    pass_on(reply);
     free_if_unused(connection);
 }
 
@@ -125,7 +132,7 @@ static void invite_body(struct connection *connection)
 {
     struct http_reply *reply = open_reply(connection, (struct http_manner){0});
     buf_add(connection_begin_reply(reply), STR("HTTP/1.1 100 Continue\r\n\r\n"));
-    connection_end_reply(reply);
+    pass_on(reply);
 }
 
 /* Handles the requests at the front of `input`, and returns the rest. */
