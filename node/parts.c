@@ -165,6 +165,19 @@ static bool open_access(struct node *node, struct error *error)
     return true;
 }
 
+static bool open_usage(struct node *node, struct error *error)
+{
+    const struct node_options *options = node->options;
+    struct usage_options usage = {
+        .engine = node->engine,
+        .policies = node->policies,
+        .postgres_url = options->postgres,
+        .key_secret = options->audit_key_secret,
+    };
+    node->usage = usage_open(&node->loop, &usage, error);
+    return node->usage != NULL;
+}
+
 static bool open_audit(struct node *node, struct error *error)
 {
     const struct node_options *options = node->options;
@@ -194,7 +207,7 @@ bool parts_open(struct node *node, struct error *error)
     struct sockaddr_storage admin_address;
     if (!endpoint_resolve(admin, &admin_address, error) || !open_cluster(node, error) ||
         !open_store(node, error) || !open_policies(node, error) || !open_access(node, error) ||
-        !open_audit(node, error))
+        !open_audit(node, error) || !open_usage(node, error))
         return false;
     cluster_start(node->cluster, node->engine, (struct sockaddr *)&admin_address);
 
@@ -221,6 +234,8 @@ void parts_close_deciders(struct node *node)
         cluster_close(node->cluster);
     if (node->store)
         store_close(node->store);
+    if (node->usage)
+        usage_close(node->usage);
     if (node->admin)
         admin_close(node->admin);
     if (node->policies)

@@ -48,6 +48,13 @@ static const struct route {
     {ADMIN, METHOD_POST, "/v1/apply", NEED_ADMIN, POLICY, admin_apply},
     {ADMIN, METHOD_GET, "/v1/history", NEED_READ_ALL, POLICY, admin_history},
 
+    {BOTH, METHOD_GET, "/v1/usage", NEED_READ_ALL, USAGE, usage_of_all},
+    {BOTH, METHOD_GET, "/v1/clients/*/usage", NEED_READ_CLIENT, USAGE, usage_of_client},
+    {BOTH, METHOD_GET, "/v1/clients/*/trend", NEED_READ_CLIENT, USAGE, usage_trend},
+    {BOTH, METHOD_GET, "/v1/clients/*/refused", NEED_READ_CLIENT, USAGE, usage_refused},
+    {BOTH, METHOD_GET, "/v1/clients/*/outages", NEED_READ_CLIENT, USAGE, usage_outages},
+    {BOTH, METHOD_GET, "/v1/clients/*/decisions", NEED_READ_CLIENT, USAGE, usage_decisions},
+    {BOTH, METHOD_GET, "/v1/clients/*/export", NEED_READ_CLIENT, USAGE, usage_export},
 };
 
 static bool matches(const char *pattern, struct str path, struct str *segments)
