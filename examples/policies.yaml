@@ -2,7 +2,7 @@ clients:
   # One quota for everybody who calls this provider.
   bank:
     limits:
-      - {limit: 5, window: 1m}
+      - {limit: 5, window: 1m, algorithm: strict}
 
   # Two limits, both charged or neither. Send "cost": {"tokens": 1200}.
   llm:

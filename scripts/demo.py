@@ -1,9 +1,8 @@
 """What scripts/run starts: three nodes behind HAProxy, with their own Redis and PostgreSQL."""
 
 import contextlib
-import itertools
 import signal
-from collections.abc import Iterator
+import socket
 from typing import Any
 
 import yaml
@@ -14,15 +13,21 @@ from harness import exit_on_signals, new_key, wait_until
 POLICIES = ROOT / "examples/policies.yaml"
 
 
-def free_addresses(usual_port: int) -> Iterator[Address]:
-    addresses = (Address("127.0.0.1", port) for port in itertools.count(usual_port))
-    return filter(Address.is_free, addresses)
+def free_address(stack: contextlib.ExitStack, usual_port: int) -> Address:
+    """Holds the UDP port of the same number, so that another run cannot make the same choice."""
+    claim = stack.enter_context(socket.socket(type=socket.SOCK_DGRAM))
+    for port in range(usual_port, usual_port + 1000):
+        if (address := Address("127.0.0.1", port)).is_free():
+            with contextlib.suppress(OSError):
+                claim.bind(address)
+                return address
+    raise SystemExit(f"run: no free port from {usual_port} to {port}")
 
 
 def start_balancer(stack: contextlib.ExitStack, nodes: list[Node]) -> HAProxy:
     rules = ["balance roundrobin", "option httpchk GET /readyz", "option redispatch"]
     rules += [f"server {node.name} {node.address} check inter 500ms" for node in nodes]
-    return stack.enter_context(HAProxy(rules, address=next(free_addresses(8080))))
+    return stack.enter_context(HAProxy(rules, address=free_address(stack, 8080)))
 
 
 def use_up_quota(caller: Client) -> None:
@@ -72,11 +77,10 @@ def main() -> None:
         database = stack.enter_context(Postgres()).create_database()
         cluster = stack.enter_context(Nodes())
         options: dict[str, Any] = dict(redis=redis.url, postgres=database.url, gossip=True)
-        options |= dict(min_nodes=3, no_auth=False, redis_timeout=None)
-        admins = free_addresses(9090)
-        first = cluster.start(policies, admin=next(admins), **options)
+        options |= dict(min_nodes=3, no_auth=False, redis_timeout="1s")
+        first = cluster.start(policies, admin=free_address(stack, 9090), **options)
         for _ in range(2):
-            node = cluster.create(admin=next(admins), **options)
+            node = cluster.create(admin=free_address(stack, 9090), **options)
             node.flags["policies"] = first.policy_path
             node.env |= first.env
             node.start().wait_mode("shared")
@@ -91,4 +95,7 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    try:
+        main()
+    except AssertionError as failure:  # the harness's account of a server that would not start
+        raise SystemExit(f"run: {failure}")

@@ -63,7 +63,11 @@ install_packages() {
         install "${missing[@]}" >&2
 }
 
-# build FOLDER TARGET [CMAKE OPTION...]
+# build FOLDER TARGET [CMAKE OPTION...]: waits for any other script that is building there.
 build() {
-    cmake -S . -B "$1" -G Ninja --log-level=WARNING "${@:3}" >/dev/null && ninja -C "$1" "$2" >&2
+    mkdir -p "$1"
+    {
+        flock 3
+        cmake -S . -B "$1" -G Ninja "${@:3}" >/dev/null && ninja -C "$1" "$2" >&2
+    } 3<"$1"
 }
