@@ -92,6 +92,10 @@ static int submit_json(struct node *node, const struct route_call *call, json_t 
 
 void checks_post(void *node, const struct route_call *call)
 {
+    if (call->request->body.len > CHECKS_ONE_BODY_MAX) {
+        http_reply_fail(call->reply, 413, "a check may have %d bytes", CHECKS_ONE_BODY_MAX);
+        return;
+    }
     struct error error;
     json_t *json = borrow_body(call->request, &error);
     int status =

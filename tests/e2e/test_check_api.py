@@ -200,16 +200,20 @@ def test_a_bad_query_parameter_is_named(node, query, field):
         (b'{"client":"bank"', "not valid JSON"),
         (b'{"client":"free"} {}', "not valid JSON"),
         (b'{"client":"\xff"}', "not valid JSON"),
-        (b"[" * 100_000, "not valid JSON"),
+        (b"[" * 60_000, "not valid JSON"),
         (b'{"client":"free","client":"free"}', "client"),
         (b'["bank"]', "JSON object"),
-        (b"[" + b"{}," * 100_000 + b"{}]", "JSON object"),
     ],
     ids=lambda value: repr(value[:24]),
 )
 def test_a_bad_body_is_explained(node, body, explanation):
     problem = node.http.post("/v1/check", body)
     assert problem.status == 400 and explanation in problem["detail"]
+
+
+def test_a_body_far_larger_than_any_check_is_refused(node):
+    assert node.check("free", caller="x" * 70_000).status == 413
+    assert node.http.post("/v1/checks", [{}] * 100_000).status == 413
 
 
 def test_a_post_does_not_ignore_its_query(node):

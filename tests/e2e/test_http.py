@@ -1,5 +1,6 @@
 """HTTP/1 as bytes on a socket: framing, order, timeouts, back-pressure and caps."""
 
+import contextlib
 import resource
 import socket
 import threading
@@ -240,6 +241,19 @@ def test_a_caller_that_never_reads_is_held_back_and_then_dropped(nodes, connect)
     assert drops(node, "slow_reader") == 1
     assert node.status()["checks"]["allowed"] < 100_000
     assert node.check("local").allowed
+
+
+def test_unfinished_requests_cannot_fill_memory(nodes, connect):
+    node = nodes.start(POLICIES, request_timeout="1m")
+    almost_whole = post(body=b" " * (2 << 20))[:-1]
+    wires = [connect(node.address) for _ in range(140)]
+    for wire in wires:
+        with contextlib.suppress(ConnectionError):
+            wire.send(almost_whole)
+    wait_until(lambda: drops(node, "memory"), "a connection to be dropped")
+    assert node.check("local").allowed
+    for wire in wires:
+        wire.close()
 
 
 def test_at_the_cap_a_newcomer_is_refused_or_displaces_a_silent_connection(
