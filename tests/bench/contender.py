@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import json
+import os
 import subprocess
 import time
 from collections.abc import Iterable
@@ -15,6 +16,8 @@ from harness import Address, Service
 # Never reached: a refusal is cheaper than a charge, so every check must be a charge.
 LIMIT = 1_000_000_000
 KEY = "user-#######"  # load.c fills in the digits
+
+CORES = len(os.sched_getaffinity(0))
 
 Figures = dict[str, float]
 
@@ -108,21 +111,29 @@ class Contender:
         self.admitted += result["allowed"]
         return {
             "checks": result["allowed"],
-            "per_second": result["allowed"] / result["elapsed_us"] * 1e6,
+            "elapsed_s": result["elapsed_us"] / 1e6,
             "p50_us": result["p50_us"],
             "p99_us": result["p99_us"],
         }
 
     def warm_up(self, keys: int) -> None:
-        """Creates every counter, so that a slow contender is not left measuring first visits."""
-        self.send(Workload("warm-up", keys, 64, 4), requests=max(keys, 30_000))
+        """Creates every counter and warms any JIT, so that no contender is measured cold."""
+        self.send(Workload("warm-up", keys, 64, 4), requests=100_000)
         self.settle()
 
+    def cpu_times_s(self) -> Figures:
+        return {name: cpu_s(group) for name, group in self.processes().items()}
+
     def measure(self, workload: Workload, seconds: float) -> Figures:
-        before = {name: cpu_s(group) for name, group in self.processes().items()}
+        before = self.cpu_times_s()
         figures = self.send(workload, seconds)
+        at_last_answer = self.cpu_times_s()
         figures |= self.settle()
-        for name, group in self.processes().items():
-            figures[f"{name}_cpu_us"] = (cpu_s(group) - before[name]) / figures["checks"] * 1e6
+        after = self.cpu_times_s()
         self.verify_run()
-        return figures
+
+        # Under lasting load, the work that was put off would compete with checks for the cores.
+        deferred_s = (sum(after.values()) - sum(at_last_answer.values())) / CORES
+        checks = figures["checks"]
+        figures["per_second"] = checks / (figures["elapsed_s"] + deferred_s)
+        return figures | {f"{n}_cpu_us": (after[n] - before[n]) / checks * 1e6 for n in after}

@@ -18,13 +18,11 @@ from pathlib import Path
 
 import report
 from capacity import MEASUREMENTS
-from contender import WORKLOADS, Contender, Figures, Settings, is_of
+from contender import CORES, WORKLOADS, Contender, Figures, Settings, is_of
 from ours import Sentinel
 from rivals import Flexible, LimitReq, NginxLua, StickTable
 
 from harness import ROOT, exit_on_signals
-
-CORES = len(os.sched_getaffinity(0))
 
 CONTENDERS: dict[str, Callable[[contextlib.ExitStack, Settings], Contender]] = {
     "sentinel-get": Sentinel,

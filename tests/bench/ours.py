@@ -67,22 +67,8 @@ class Sentinel(Contender):
         if self.audit != "decisions":
             return {}
         start = time.monotonic()
-        self.wait_for_audit()
+        wait_until(lambda: not self.node.status()["audit"]["pending"], "the audit", timeout_s=300)
         return {"audit_lag_ms": (time.monotonic() - start) * 1000}
-
-    def wait_for_audit(self) -> None:
-        assert self.database
-        with contextlib.closing(self.database.connect()) as connection:
-            cursor = connection.cursor()
-
-            def has_arrived() -> bool:
-                cursor.execute("SELECT to_regclass('sentinel.usage')")
-                if not cursor.fetchone()[0]:
-                    return False
-                cursor.execute("SELECT coalesce(sum(allowed), 0) FROM sentinel.usage")
-                return bool(cursor.fetchone()[0] >= self.admitted)
-
-            wait_until(has_arrived, "the audit to catch up", timeout_s=300)
 
     def verify_run(self) -> None:
         if self.redis and self.mode == "shared":
