@@ -27,8 +27,8 @@ void books_free(struct books *books)
     buf_free(&books->name);
 }
 
-static struct book *open_book(struct books *books, const struct check_charge *charge,
-                              const struct arrival *example)
+struct book *books_open(struct books *books, const struct check_charge *charge,
+                        const struct arrival *example)
 {
     books->name.len = 0;
     buf_add(&books->name, charge->limit->id);
@@ -47,10 +47,8 @@ static struct book *open_book(struct books *books, const struct check_charge *ch
     return book;
 }
 
-struct account *books_account(struct books *books, const struct check_charge *charge,
-                              const struct arrival *example, size_t node)
+struct account *book_account(struct book *book, size_t node)
 {
-    struct book *book = open_book(books, charge, example);
     struct account *account = book->accounts;
     while (account && account->node != node)
         account = account->next;

@@ -46,9 +46,10 @@ struct books {
 void books_init(struct books *books, const struct history *history);
 void books_free(struct books *books);
 
-/* Opens the book and the account if need be. */
-struct account *books_account(struct books *books, const struct check_charge *charge,
-                              const struct arrival *example, size_t node);
+/* Each finds it, or makes it. */
+struct book *books_open(struct books *books, const struct check_charge *charge,
+                        const struct arrival *example);
+struct account *book_account(struct book *book, size_t node);
 /* Notes a charge that Redis made, or may have, by `latest_ms`. */
 void book_add_possible(struct book *book, int64_t latest_ms, uint64_t amount);
 /* Notes spending in fallback, which the node must charge to Redis. */

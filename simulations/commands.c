@@ -9,6 +9,7 @@
 #include "base/units.h"
 #include "node/cli/flags.h"
 #include "simulations/explore.h"
+#include "simulations/real/run.h"
 #include "simulations/report.h"
 #include "simulations/virtual/run.h"
 #include "simulations/virtual/scale.h"
@@ -48,6 +49,7 @@ int command_run(int argc, char **argv)
     const char *seed;
     const char *page;
     bool as_json;
+    bool is_real;
     struct command_line line = {
         .usage = "run [OPTIONS] FILE",
         .about = "Plays a scenario in virtual time, holds every answer against the promises, then\n"
@@ -55,6 +57,9 @@ int command_run(int argc, char **argv)
         .flags =
             (const struct flag[]){
                 {"seed", "N", "in place of the file's", .text = &seed},
+                {"real", NULL,
+                 "on real nodes, Redis, PostgreSQL and HAProxy, in namespaces of their own",
+                 .on = &is_real},
                 {"json", NULL, "print the whole record as JSON", .on = &as_json},
                 {"report", "FILE.html", "also write a page of charts", .text = &page},
                 {0},
@@ -73,9 +78,17 @@ int command_run(int argc, char **argv)
         return command_fail(EXIT_USAGE, "%s", error.message);
     if (seed)
         scenario->seed = number;
-    struct record *record = virtual_run(scenario, VIRTUAL_ORIGIN_MS);
-    int status = present(&(struct report){record, line.operands[0], false}, as_json, page);
-    record_free(record);
+    int64_t origin_ms = VIRTUAL_ORIGIN_MS;
+    struct record *real = is_real ? real_run(scenario, &origin_ms, &error) : NULL;
+    if (is_real && !real) {
+        scenario_free(scenario);
+        return command_fail(EXIT_USAGE, "%s", error.message);
+    }
+    struct record *virtual = virtual_run(scenario, origin_ms);
+    const struct report report = {line.operands[0], real ? real : virtual, real ? virtual : NULL};
+    int status = present(&report, as_json, page);
+    record_free(real);
+    record_free(virtual);
     scenario_free(scenario);
     return status;
 }

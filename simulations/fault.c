@@ -36,6 +36,13 @@ static const struct form {
     {"forget", FAULT_FORGET, NODES},
 };
 
+struct node_name node_name(size_t node)
+{
+    struct node_name name;
+    (void)snprintf(name.text, sizeof name.text, "n%hhu", (uint8_t)(node + 1));
+    return name;
+}
+
 static struct str take_word(struct str *rest)
 {
     size_t start = 0;

@@ -20,6 +20,16 @@ static inline node_set nodes_first(size_t count)
     return count < NODES_MAX ? node_bit(count) - 1 : UINT64_MAX;
 }
 
+static inline uint32_t nodes_count(node_set nodes)
+{
+    return (uint32_t)__builtin_popcountll(nodes);
+}
+
+struct node_name {
+    char text[sizeof "n255"];
+};
+
+struct node_name node_name(size_t node);
 /* "n1 n2", "n1, n2", "n1..n5" or "all", among the first `count` nodes. */
 bool nodes_parse(struct str text, size_t count, node_set *nodes, struct error *error);
 

@@ -3,9 +3,9 @@
 #include "base/clock.h"
 
 enum {
-    RECOVERY_MS = 2500, /* the promise */
-    RESTORING_MS = 1500,
-    LEAVING_MS = 3000, /* the longest that a node takes to exit */
+    RECOVERY_MS = 2500,  /* the promise */
+    RESTORING_MS = 2500, /* the first node back waits this long for any that nobody knows of */
+    LEAVING_MS = 3000,   /* the longest that a node takes to exit */
     ROSTER_MEMORY_MS = 600000,
     /* A node that has lost its peers probes one every 3 s, and suspects it for up to 22 s. */
     SETTLING_MS = 25000,
@@ -87,13 +87,17 @@ bool history_has_recovered(const struct history *history, size_t node, int64_t a
     return history->nodes[node].steady_ms <= at_ms - RECOVERY_MS - history->slack_ms;
 }
 
+bool history_all_recovered(const struct history *history, int64_t at_ms)
+{
+    for (size_t node = 0; node < history->scenario->node_count; node++)
+        if ((history->now.started & node_bit(node)) && !history_has_recovered(history, node, at_ms))
+            return false;
+    return true;
+}
+
 bool history_may_hold(const struct history *history, int64_t at_ms)
 {
-    for (size_t node = 0; history->has_restarted_redis && node < NODES_MAX; node++)
-        if ((history->now.started & node_bit(node)) &&
-            !history_has_recovered(history, node, at_ms - RESTORING_MS))
-            return true;
-    return false;
+    return history->has_restarted_redis && !history_all_recovered(history, at_ms - RESTORING_MS);
 }
 
 uint32_t history_least_roster(const struct history *history, size_t node, int64_t now_ms)
@@ -104,7 +108,7 @@ uint32_t history_least_roster(const struct history *history, size_t node, int64_
     if (node < scenario->founders && (scenario->has_gossip || scenario->has_redis) &&
         now_ms - ROSTER_MEMORY_MS + RECOVERY_MS < history->first_fault_ms)
         known |= nodes_first(scenario->founders) & ~history->forgotten;
-    return MAX((uint32_t)__builtin_popcountll(known), scenario->min_nodes);
+    return MAX(nodes_count(known), scenario->min_nodes);
 }
 
 bool history_is_calm(const struct history *history, int64_t now_ms)

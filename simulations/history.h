@@ -28,6 +28,8 @@ void history_apply(struct history *history, const struct fault *fault, int64_t n
 /* Whether by `at_ms` the node had long enough had Redis to be counting there, with its debts paid,
  * and still has it. */
 bool history_has_recovered(const struct history *history, size_t node, int64_t at_ms);
+/* The same of every node that has started. */
+bool history_all_recovered(const struct history *history, int64_t at_ms);
 /* Whether fail-closed clients might still be waiting for some node to restore. */
 bool history_may_hold(const struct history *history, int64_t at_ms);
 /* The fewest that the node's roster can rightly count. */

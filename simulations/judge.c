@@ -22,17 +22,23 @@ struct judge {
     struct history history;
     struct books books;
     struct list open;
+    /* Since Redis lost data, a fail-closed check was admitted by a node that could not know of all
+     * that was spent. */
+    bool has_amnesia;
 };
 
 struct inquiry {
     struct list link;
-    size_t flow, node;
+    size_t flow;
+    size_t node;    /* known once it is answered, like each account */
+    int64_t due_ms; /* by the scenario, which a real run may lag */
     const struct client *client;
     int64_t arrived_ms, answered_ms;
     bool peek;
     unsigned losses; /* of Redis's data, when it arrived */
     size_t claim_count;
     struct claim {
+        struct book *book;
         struct account *account;
         const struct limit *limit;
         uint64_t size, cost;
@@ -60,9 +66,8 @@ void judge_free(struct judge *judge)
 {
     for (struct list *link; (link = list_pop(&judge->open));) {
         struct inquiry *inquiry = CONTAINER_OF(link, struct inquiry, link);
-        inquiry->answered_ms = inquiry->arrived_ms;
-        VIOLATE(judge, inquiry, "answered", "never answered a check of %s",
-                inquiry->client->name.data);
+        record_violation(judge->record, inquiry->due_ms, "answered", "a check of %s got no answer",
+                         inquiry->client->name.data);
         free(inquiry);
     }
     books_free(&judge->books);
@@ -91,14 +96,14 @@ static bool counts_locally(const struct judge *judge, const struct inquiry *inqu
     return inquiry->client->counts_locally || !judge->scenario->has_redis;
 }
 
-struct inquiry *judge_ask(struct judge *judge, const struct arrival *arrival, size_t node,
-                          bool peek)
+struct inquiry *judge_ask(struct judge *judge, const struct arrival *arrival, bool peek,
+                          int64_t now_ms)
 {
     struct inquiry *inquiry = mem_resize(NULL, 1, sizeof *inquiry);
     inquiry->flow = arrival->flow;
-    inquiry->node = node;
+    inquiry->due_ms = arrival->at_us / 1000;
     inquiry->client = judge->scenario->flows[arrival->flow].client;
-    inquiry->arrived_ms = judge->origin_ms + arrival->at_us / 1000;
+    inquiry->arrived_ms = judge->origin_ms + now_ms;
     inquiry->peek = peek;
     inquiry->losses = judge->history.losses;
     list_push(&judge->open, &inquiry->link);
@@ -111,11 +116,11 @@ struct inquiry *judge_ask(struct judge *judge, const struct arrival *arrival, si
     inquiry->claim_count = is_valid ? terms.charge_count : 0;
     for (size_t i = 0; i < inquiry->claim_count; i++) {
         const struct check_charge *charge = &terms.charges[i];
-        struct account *account = books_account(&judge->books, charge, arrival, node);
-        struct book *book = account->book;
+        struct book *book = books_open(&judge->books, charge, arrival);
         books_collect(&judge->books, book, inquiry->arrived_ms);
         inquiry->claims[i] = (struct claim){
-            account,
+            book,
+            NULL,
             charge->limit,
             charge->size,
             terms.costs[charge->limit->unit],
@@ -158,7 +163,9 @@ static void check_count(struct judge *judge, const struct inquiry *inquiry,
         return;
 
     double seen = seen_by(judge, claim->account, inquiry->answered_ms);
-    if ((double)held < claim->least - EPSILON(held))
+    /* A check that waited for a paused node to read it was decided late, when less was held. */
+    bool is_timely = inquiry->answered_ms <= inquiry->arrived_ms + patience_ms(judge);
+    if (is_timely && (double)held < claim->least - EPSILON(held))
         VIOLATE(judge, inquiry, "exact",
                 "found %" PRIu64 " held on %s, where at least %.0f was "
                 "spent",
@@ -171,17 +178,28 @@ static void check_count(struct judge *judge, const struct inquiry *inquiry,
 }
 
 /* Once Redis has lost data, only fail-closed clients are promised their limit across the loss, and
- * only if no node that knew what was spent has been forgotten. */
+ * only while the cluster can tell whom to wait for. */
 static void check_limit(struct judge *judge, const struct inquiry *inquiry, const struct book *book)
 {
     const struct history *history = &judge->history;
-    bool spans_losses = inquiry->client->fail_closed && !history->forgotten;
+    bool spans_losses = inquiry->client->fail_closed && !judge->has_amnesia;
     struct span span = {spans_losses || !history->losses ? 0 : history->lost_ms + 1, INT64_MAX};
     double held = spending_held(&book->shared, &book->timing, span, inquiry->answered_ms);
     if (held > (double)book->size + EPSILON(book->size))
         VIOLATE(judge, inquiry, spans_losses && history->losses ? "no fresh quota" : "exact",
                 "took %s to %.0f admitted, against a limit of %" PRIu64, book->name.data,
                 ceil(held), book->size);
+}
+
+/* After a loss, a node cannot wait for one that it was told to forget. Nor can a newcomer that has
+ * met none of the founders tell an empty Redis from a new one. */
+static bool is_amnesic(const struct judge *judge, const struct answer *answer)
+{
+    const struct history *history = &judge->history;
+    node_set newcomers = history->now.started & ~nodes_first(judge->scenario->founders);
+    return history->losses &&
+           (history->forgotten || ((newcomers & node_bit(answer->node)) &&
+                                   answer->cluster.live <= nodes_count(newcomers)));
 }
 
 static void judge_shared(struct judge *judge, const struct inquiry *inquiry,
@@ -313,10 +331,11 @@ static void land(struct judge *judge, struct inquiry *inquiry, bool may_be_charg
     inquiry->answered_ms = judge->origin_ms + now_ms;
     list_remove(&inquiry->link);
     for (size_t i = 0; i < inquiry->claim_count && !inquiry->peek; i++) {
-        struct book *book = inquiry->claims[i].account->book;
+        struct book *book = inquiry->claims[i].book;
         book->in_flight -= inquiry->claims[i].cost;
         if (may_be_charged && !counts_locally(judge, inquiry))
-            book_add_possible(book, inquiry->arrived_ms + patience_ms(judge),
+            book_add_possible(book,
+                              MAX(inquiry->arrived_ms + patience_ms(judge), inquiry->answered_ms),
                               inquiry->claims[i].cost);
     }
 }
@@ -324,6 +343,7 @@ static void land(struct judge *judge, struct inquiry *inquiry, bool may_be_charg
 void judge_answer(struct judge *judge, struct inquiry *inquiry, const struct answer *answer,
                   int64_t now_ms)
 {
+    inquiry->node = answer->node;
     land(judge, inquiry, answer->source != SOURCE_SHARED && !answer->at_once, now_ms);
     int64_t waited_ms = inquiry->answered_ms - inquiry->arrived_ms;
     if (waited_ms > patience_ms(judge) && !was_struck(judge, inquiry, inquiry->arrived_ms))
@@ -336,7 +356,10 @@ void judge_answer(struct judge *judge, struct inquiry *inquiry, const struct ans
     } else if (answer->source != SOURCE_NONE) {
         if (answer->reason != REASON_NONE)
             check_refusal(judge, inquiry, answer);
+        else if (inquiry->client->fail_closed)
+            judge->has_amnesia |= is_amnesic(judge, answer);
         for (size_t i = 0; i < inquiry->claim_count; i++) {
+            inquiry->claims[i].account = book_account(inquiry->claims[i].book, inquiry->node);
             if (answer->source == SOURCE_SHARED)
                 judge_shared(judge, inquiry, &inquiry->claims[i], answer->standings[i].remaining,
                              answer->reason == REASON_NONE);
@@ -345,15 +368,16 @@ void judge_answer(struct judge *judge, struct inquiry *inquiry, const struct ans
         }
     }
     if (!inquiry->peek)
-        record_answer(judge->record, inquiry->flow, inquiry->node,
-                      inquiry->arrived_ms - judge->origin_ms, answer->source, answer->allowed);
+        record_answer(judge->record, inquiry->flow, inquiry->node, inquiry->due_ms, answer->source,
+                      answer->allowed);
     free(inquiry);
 }
 
-void judge_lose(struct judge *judge, struct inquiry *inquiry, int64_t now_ms)
+void judge_lose(struct judge *judge, struct inquiry *inquiry, size_t node, int64_t now_ms)
 {
-    land(judge, inquiry, true, now_ms);
-    if (!was_struck(judge, inquiry, inquiry->arrived_ms))
+    inquiry->node = node;
+    land(judge, inquiry, node < NODES_MAX, now_ms);
+    if (node < NODES_MAX && !was_struck(judge, inquiry, inquiry->arrived_ms))
         VIOLATE(judge, inquiry, "answered", "dropped a check of %s", inquiry->client->name.data);
     free(inquiry);
 }
@@ -367,11 +391,15 @@ void judge_sample(struct judge *judge, size_t node, const struct sample *sample,
     if (sample->cluster.roster < MAX(roster, sample->cluster.live))
         record_violation(judge->record, now_ms, "membership", "n%zu has a roster of only %u",
                          node + 1, sample->cluster.roster);
-    int running = __builtin_popcountll(history->now.running & ~history->now.paused);
-    if (history_is_calm(history, judge->origin_ms + now_ms) &&
-        sample->cluster.live != (uint32_t)running)
-        record_violation(judge->record, now_ms, "membership", "n%zu counts %u live, where %d are",
+    uint32_t running = nodes_count(history->now.running & ~history->now.paused);
+    if (history_is_calm(history, judge->origin_ms + now_ms) && sample->cluster.live != running)
+        record_violation(judge->record, now_ms, "membership", "n%zu counts %u live, where %u are",
                          node + 1, sample->cluster.live, running);
+}
+
+bool judge_expects_all_paid(const struct judge *judge, int64_t now_ms)
+{
+    return history_all_recovered(&judge->history, judge->origin_ms + now_ms);
 }
 
 bool judge_next_counter(const struct judge *judge, size_t *cursor, struct arrival *arrival)

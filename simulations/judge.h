@@ -23,6 +23,7 @@ void judge_fault(struct judge *judge, const struct fault *fault, int64_t now_ms)
 const struct situation *judge_situation(const struct judge *judge);
 
 struct answer {
+    size_t node;
     enum source source;
     enum reason reason;
     bool allowed;
@@ -34,14 +35,18 @@ struct answer {
     } standings[POLICY_LIMITS_MAX]; /* in the order of the limits that apply */
 };
 
-struct inquiry *judge_ask(struct judge *judge, const struct arrival *arrival, size_t node, bool peek);
+struct inquiry *judge_ask(struct judge *judge, const struct arrival *arrival, bool peek,
+                          int64_t now_ms);
 void judge_answer(struct judge *judge, struct inquiry *inquiry, const struct answer *answer,
                   int64_t now_ms);
-/* No answer will come. That is a violation unless a fault has struck the node. */
-void judge_lose(struct judge *judge, struct inquiry *inquiry, int64_t now_ms);
+/* No answer will come. That is a violation unless a fault has struck the node, or `node` is
+ * NODES_MAX because the balancer had none. */
+void judge_lose(struct judge *judge, struct inquiry *inquiry, size_t node, int64_t now_ms);
 
 /* Checks a node's count of its peers, if the cluster has been calm for long enough to know it. */
 void judge_sample(struct judge *judge, size_t node, const struct sample *sample, int64_t now_ms);
+/* Whether every node that has started has had the time to charge Redis what it owes. */
+bool judge_expects_all_paid(const struct judge *judge, int64_t now_ms);
 /* Fills in the flow and key of a check on each counter in turn, then returns false: for a last
  * round of peeks. Start `*cursor` at 0. */
 bool judge_next_counter(const struct judge *judge, size_t *cursor, struct arrival *arrival);

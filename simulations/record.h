@@ -15,8 +15,9 @@ struct bin {
 /* One node at the start of one step. A zeroed one is down. */
 struct sample {
     enum { NODE_DOWN, NODE_PAUSED, NODE_UP } state;
-    enum engine_mode mode; /* this and the next only when it is up */
+    enum engine_mode mode; /* this and the rest only when it is up */
     struct headcount cluster;
+    bool is_recovering; /* it owes, restores, or holds fail-closed clients back */
 };
 
 struct violation {
@@ -33,6 +34,7 @@ struct record {
     struct sample *samples; /* by step, then node */
     uint64_t *counts;       /* by expectation, for those that count checks */
     int64_t converged_ms;   /* how long it took once all was healed; -1 if it did not */
+    uint64_t audited;       /* answers that a real run matched with the audit tables */
     size_t violation_count;
     struct violation violations[RECORD_VIOLATIONS_MAX];
 };
@@ -45,13 +47,12 @@ static inline struct bin *record_bin(const struct record *record, size_t step, s
     return &record->bins[step * record->scenario->flow_count + flow];
 }
 
-/* For the runner to fill in, at each multiple of `step_ms`, before that moment's faults. */
+/* Taken at each multiple of `step_ms`, before that moment's faults. */
 static inline struct sample *record_sample(const struct record *record, size_t step, size_t node)
 {
     return &record->samples[step * record->scenario->node_count + node];
 }
 
-/* The runner calls the first for every arrival, and the judge calls the second. */
 void record_offer(struct record *record, size_t flow, int64_t at_ms);
 void record_answer(struct record *record, size_t flow, size_t node, int64_t arrived_ms,
                    enum source source, bool allowed);

@@ -22,11 +22,28 @@ static uint64_t admitted_in(const struct bin *bin)
     return admitted;
 }
 
+static uint64_t total_admitted(const struct record *record, size_t flow)
+{
+    uint64_t total = 0;
+    for (size_t step = 0; step < record->step_count; step++)
+        total += admitted_in(record_bin(record, step, flow));
+    return total;
+}
+
 static const char *state_of(const struct sample *sample)
 {
     if (sample->state == NODE_UP)
         return engine_mode_name(sample->mode);
     return sample->state == NODE_PAUSED ? "paused" : "down";
+}
+
+static bool look_alike(const struct sample *a, const struct sample *b, size_t count)
+{
+    for (size_t i = 0; i < count; i++)
+        if (a[i].state != b[i].state || a[i].mode != b[i].mode ||
+            a[i].cluster.live != b[i].cluster.live || a[i].cluster.roster != b[i].cluster.roster)
+            return false;
+    return true;
 }
 
 /* Such as "n1..n3 fallback 3/5; n4..n5 down". */
@@ -35,7 +52,7 @@ static void describe_nodes(const struct record *record, size_t step, struct buf 
     const struct sample *samples = record_sample(record, step, 0);
     for (size_t first = 0, end; first < record->scenario->node_count; first = end) {
         for (end = first + 1; end < record->scenario->node_count; end++)
-            if (memcmp(&samples[first], &samples[end], sizeof *samples) != 0)
+            if (!look_alike(&samples[first], &samples[end], 1))
                 break;
         buf_printf(out, "%sn%zu", first ? "; " : "", first + 1);
         if (end > first + 1)
@@ -88,8 +105,8 @@ static void write_timeline(const struct record *record, struct buf *out)
             buf_printf(out, "%8gs  * %s\n", seconds(fault->at_ms), fault->text);
         for (end = first + 1; end < steps && end % longest; end++)
             if ((fault < faults_end && fault->at_ms < (int64_t)(end + 1) * record->step_ms) ||
-                memcmp(record_sample(record, first + 1, 0), record_sample(record, end + 1, 0),
-                       scenario->node_count * sizeof(struct sample)) != 0)
+                !look_alike(record_sample(record, first + 1, 0), record_sample(record, end + 1, 0),
+                            scenario->node_count))
                 break;
         write_stretch(record, first, end, out);
     }
@@ -99,13 +116,17 @@ void report_text(const struct report *report, struct buf *out)
 {
     const struct record *record = report->record;
     const struct scenario *scenario = record->scenario;
-    buf_printf(out, "%s (%s, seed %" PRIu64 ")\n", report->title,
-               report->is_real ? "real" : "virtual", scenario->seed);
+    buf_printf(out, "%s (%s, seed %" PRIu64 ")\n", report->title, report->twin ? "real" : "virtual",
+               scenario->seed);
     if (scenario->about.len)
         buf_printf(out, "%.*s\n", STR_ARG(str_trim(scenario->about)));
     buf_printf(out, "\nTraffic is admitted/offered, and nodes have their mode and live/roster.\n");
     write_timeline(record, out);
     buf_printf(out, "\n");
+    for (size_t i = 0; report->twin && i < scenario->flow_count; i++)
+        buf_printf(out, "      %s admitted %" PRIu64 " in all, and %" PRIu64 " in virtual time\n",
+                   scenario->flows[i].name.data, total_admitted(record, i),
+                   total_admitted(report->twin, i));
 
     struct buf text = {0};
     for (size_t i = 0; i < scenario->expectation_count; i++, text.len = 0) {
@@ -123,6 +144,9 @@ void report_text(const struct report *report, struct buf *out)
     if (record->converged_ms >= 0)
         buf_printf(out, "ok    converged %gs after all was healed\n",
                    seconds(record->converged_ms));
+    if (record->audited)
+        buf_printf(out, "ok    all %" PRIu64 " answers are in the audit tables, once each\n",
+                   record->audited);
     buf_printf(out, "%s\n", record_passed(record) ? "PASSED" : "FAILED");
 }
 
@@ -134,19 +158,20 @@ static void append(json_t *object, const char *name, json_t *value)
     json_array_append_new(json_object_get(object, name), value);
 }
 
-static json_t *describe_flow(const struct record *record, size_t index)
+static json_t *describe_flow(const struct report *report, size_t index)
 {
+    const struct record *record = report->record;
     const struct flow *flow = &record->scenario->flows[index];
     json_t *steps = json_object();
-    json_int_t totals[3] = {0};
+    json_int_t offered = 0;
+    json_int_t refused = 0;
     for (size_t step = 0; step + 1 < record->step_count; step++) {
         const struct bin *bin = record_bin(record, step, index);
         append(steps, "offered", json_integer(bin->offered));
         for (enum source source = 0; source < SOURCE_COUNT; source++)
             append(steps, source_name(source).data, json_integer(bin->admitted[source]));
-        totals[0] += bin->offered;
-        totals[1] += (json_int_t)admitted_in(bin);
-        totals[2] += bin->refused;
+        offered += bin->offered;
+        refused += bin->refused;
     }
 
     uint64_t size;
@@ -157,9 +182,12 @@ static json_t *describe_flow(const struct record *record, size_t index)
                                       (json_int_t)flow->costs[limit->unit], "keys",
                                       (json_int_t)(limit->per.len ? flow->keys : 1))
                           : NULL;
-    return json_pack("{s:s, s:s, s:I, s:I, s:I, s:o*, s:o}", "name", flow->name.data, "client",
-                     flow->client->name.data, "offered", totals[0], "admitted", totals[1],
-                     "refused", totals[2], "quota", quota, "steps", steps);
+    json_t *twin =
+        report->twin ? json_integer((json_int_t)total_admitted(report->twin, index)) : NULL;
+    return json_pack("{s:s, s:s, s:I, s:I, s:I, s:o*, s:o*, s:o}", "name", flow->name.data,
+                     "client", flow->client->name.data, "offered", offered, "admitted",
+                     (json_int_t)total_admitted(record, index), "refused", refused,
+                     "admitted_in_virtual_time", twin, "quota", quota, "steps", steps);
 }
 
 static json_t *describe_node(const struct record *record, size_t node)
@@ -201,13 +229,14 @@ static json_t *describe(const struct report *report)
     const struct record *record = report->record;
     const struct scenario *scenario = record->scenario;
     json_t *root = mem_check(json_pack(
-        "{s:i, s:o, s:s, s:b, s:I, s:b, s:I, s:I, s:o?, s:I, s:[], s:[], s:[], s:[], s:[]}",
+        "{s:i, s:o, s:s, s:b, s:I, s:b, s:I, s:I, s:o?, s:I, s:I, s:[], s:[], s:[], s:[], s:[]}",
         "version", 1, "scenario", text_of(report->title), "about", scenario->about.data, "real",
-        report->is_real, "seed", (json_int_t)scenario->seed, "passed", record_passed(record),
+        report->twin != NULL, "seed", (json_int_t)scenario->seed, "passed", record_passed(record),
         "duration_ms", (json_int_t)scenario->duration_ms, "step_ms", (json_int_t)record->step_ms,
         "converged_ms", record->converged_ms >= 0 ? json_integer(record->converged_ms) : NULL,
-        "violation_count", (json_int_t)record->violation_count, "violations", "expectations",
-        "faults", "traffic", "nodes"));
+        "audited", (json_int_t)record->audited, "violation_count",
+        (json_int_t)record->violation_count, "violations", "expectations", "faults", "traffic",
+        "nodes"));
     for (size_t i = 0; i < MIN(record->violation_count, RECORD_VIOLATIONS_MAX); i++)
         append(root, "violations",
                json_pack("{s:I, s:s, s:o}", "at_ms", (json_int_t)record->violations[i].at_ms,
@@ -224,7 +253,7 @@ static json_t *describe(const struct report *report)
                json_pack("{s:I, s:s}", "at_ms", (json_int_t)scenario->faults[i].at_ms, "text",
                          scenario->faults[i].text));
     for (size_t i = 0; i < scenario->flow_count; i++)
-        append(root, "traffic", describe_flow(record, i));
+        append(root, "traffic", describe_flow(report, i));
     for (size_t i = 0; i < scenario->node_count; i++)
         append(root, "nodes", describe_node(record, i));
     return root;

@@ -3,11 +3,10 @@
 
 #include "simulations/record.h"
 
-/* `title` is the scenario's path, and `is_real` how it was run. */
 struct report {
+    const char *title; /* the scenario's path */
     const struct record *record;
-    const char *title;
-    bool is_real;
+    const struct record *twin; /* for a real run, the same scenario in virtual time; else NULL */
 };
 
 /* A timeline with a line for each stretch in which little changed, then the verdict. */

@@ -156,6 +156,7 @@ function drawVerdict(run) {
   if (unlisted) line(false, `and ${unlisted} more`);
   for (const { met, text } of run.expectations) line(met, text);
   if (!run.violation_count) line(true, "every answer kept the promises");
+  if (run.audited) line(true, `all ${run.audited} answers are in the audit tables, once each`);
   if (run.converged_ms !== null) line(true, `converged ${run.converged_ms / 1000}s after all was healed`);
 }
 

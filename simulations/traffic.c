@@ -36,20 +36,6 @@ bool traffic_next(struct traffic *traffic, struct arrival *arrival)
     return true;
 }
 
-bool traffic_route(struct traffic *traffic, const struct arrival *arrival, node_set ready,
-                   size_t *node)
-{
-    const struct flow *flow = &traffic->scenario->flows[arrival->flow];
-    size_t *turn = &traffic->flows[arrival->flow].turn;
-    size_t count = traffic->scenario->node_count;
-    for (size_t i = 0; i < count; i++) {
-        *node = (flow->sticky ? arrival->key + i : (*turn)++) % count;
-        if (ready & flow->nodes & node_bit(*node))
-            return true;
-    }
-    return false;
-}
-
 void traffic_request(const struct scenario *scenario, size_t flow, uint64_t key,
                      struct traffic_request *request)
 {

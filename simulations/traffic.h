@@ -1,4 +1,4 @@
-/* A scenario's checks in order of time, and the load balancer. The seed decides them all. */
+/* A scenario's checks in order of time. The seed decides them all. */
 #pragma once
 
 #include "base/rng.h"
@@ -16,16 +16,13 @@ struct traffic {
     struct {
         uint64_t made;
         int64_t next_us;
-        size_t turn; /* of the nodes */
+
     } flows[SCENARIO_FLOWS_MAX];
 };
 
 void traffic_init(struct traffic *traffic, const struct scenario *scenario);
 /* False after the last. */
 bool traffic_next(struct traffic *traffic, struct arrival *arrival);
-/* Picks one of the nodes that are `ready`. False if the flow may use none of them. */
-bool traffic_route(struct traffic *traffic, const struct arrival *arrival, node_set ready,
-                   size_t *node);
 
 /* It borrows from the scenario and from itself. */
 struct traffic_request {

@@ -96,7 +96,7 @@ static void on_reaching_redis(struct event *event)
                                           &world->scratch, &error)) {
         send_back(event, on_reaching_node, buf_str(&world->scratch));
     } else {
-        record_violation(world->record, world_now_ms(world), "script", "%s", error.message);
+        record_violation(world->stage.record, world_now_ms(world), "script", "%s", error.message);
         send_back(event, on_failed, STR(""));
     }
 }

@@ -5,7 +5,7 @@
 #include "simulations/virtual/world.h"
 
 enum {
-    TABLE_MEMORY_MAX = 256 * 1024 * 1024,
+    BYTES_PER_COUNTER = 4096,  /* more than the largest takes */
     BACKLOG_PACKETS_MAX = 200, /* what a socket's buffer holds */
     LEDGER_SLACK = 16 * 1024,  /* small, so that faults often meet a rewrite */
     TURN_US = 20,
@@ -97,6 +97,15 @@ static void start_gossip(struct virtual_node *node)
     gossip_set_seeds(node->gossip, seeds, world->scenario->node_count, node_clock_ms(node));
 }
 
+/* Room for every counter, and little more, since the engine sweeps all the room that it has. */
+static size_t table_size(const struct scenario *scenario)
+{
+    size_t counters = 256;
+    for (size_t i = 0; i < scenario->flow_count; i++)
+        counters += scenario->flows[i].keys * scenario->flows[i].client->limit_count;
+    return counters * BYTES_PER_COUNTER;
+}
+
 static void start_engine(struct virtual_node *node)
 {
     struct world *world = node->world;
@@ -107,7 +116,7 @@ static void start_engine(struct virtual_node *node)
         .address = scenario->has_gossip ? node->name : NULL,
         .min_nodes = scenario->min_nodes,
         .redis_timeout_ms = scenario->redis_timeout_ms,
-        .memory_max = TABLE_MEMORY_MAX,
+        .memory_max = table_size(scenario),
     };
     struct engine_host host = {.context = node, .seed = rng_next(&world->rng), .save = save_page};
     if (scenario->has_redis) {
@@ -119,7 +128,8 @@ static void start_engine(struct virtual_node *node)
     struct error error;
     for (struct str rest = buf_str(&node->ledger.pages); rest.len;)
         if (!engine_load(node->engine, item_take(&rest), node_clock_us(node), &error))
-            record_violation(world->record, world_now_ms(world), "ledger", "%s", error.message);
+            record_violation(world->stage.record, world_now_ms(world), "ledger", "%s",
+                             error.message);
     engine_set_policies(node->engine, scenario->policies.clients);
 }
 
@@ -256,6 +266,7 @@ static void on_decided(void *context, const struct decision *decision)
     const struct virtual_node *node = pending->node;
     struct world *world = node->world;
     struct answer answer = {
+        .node = node->index,
         .source = decision->source,
         .reason = decision->reason,
         .allowed = decision->allowed,
@@ -268,9 +279,9 @@ static void on_decided(void *context, const struct decision *decision)
         answer.standings[i].remaining = decision->standings[i].remaining;
     }
     if (node->is_crashing)
-        judge_lose(world->judge, pending->inquiry, world_now_ms(world));
+        judge_lose(world->stage.judge, pending->inquiry, node->index, world_now_ms(world));
     else
-        judge_answer(world->judge, pending->inquiry, &answer, world_now_ms(world));
+        judge_answer(world->stage.judge, pending->inquiry, &answer, world_now_ms(world));
     free(pending);
 }
 
@@ -282,13 +293,14 @@ void node_check(struct virtual_node *node, const struct arrival *arrival, bool p
     traffic_request(world->scenario, arrival->flow, arrival->key, &request);
     request.check.peek = peek;
     struct pending *pending = mem_alloc(sizeof *pending);
-    *pending = (struct pending){node, judge_ask(world->judge, arrival, node->index, peek)};
+    *pending =
+        (struct pending){node, judge_ask(world->stage.judge, arrival, peek, world_now_ms(world))};
 
     struct error error;
     node->is_submitting = true;
     if (engine_submit(node->engine, world->scenario->flows[arrival->flow].client, &request.check,
                       on_decided, pending, node_clock_us(node), &error) != ENGINE_ACCEPTED) {
-        judge_lose(world->judge, pending->inquiry, world_now_ms(world));
+        judge_lose(world->stage.judge, pending->inquiry, node->index, world_now_ms(world));
         free(pending);
     }
     node->is_submitting = false;

@@ -6,6 +6,5 @@
 /* A midnight, and so the start of every window that divides a day. */
 #define VIRTUAL_ORIGIN_MS INT64_C(1814400000000)
 
-/* The same scenario, seed and origin give the same record. After the scenario's end it mends every
- * fault, starts every node, and demands that the cluster converge. */
+/* The same scenario, seed and origin give the same record. */
 struct record *virtual_run(const struct scenario *scenario, int64_t origin_ms);

@@ -1,13 +1,13 @@
 /* What the parts of a virtual run share. The agenda's time is the true time since the Unix epoch.
  *
- *     run.c         the scenario: its traffic, faults and samples, and the last phase
+ *     run.c         the stage: its balancer and its faults
  *     node.c        a node's process: the engine, gossip and the ledger, as `sentinel node` has
  * them connection.c  a node's connection to Redis
  */
 #pragma once
 
 #include "node/membership.h"
-#include "simulations/judge.h"
+#include "simulations/stage.h"
 #include "simulations/virtual/agenda.h"
 #include "simulations/virtual/redis.h"
 #include "store/engine_io.h"
@@ -25,8 +25,8 @@ struct connection {
 struct virtual_node {
     struct world *world;
     size_t index;
-    char name[8];          /* and its gossip address */
-    struct engine *engine; /* NULL while it is down */
+    char name[sizeof(struct node_name)]; /* and its gossip address */
+    struct engine *engine;               /* NULL while it is down */
     struct gossip *gossip;
     struct membership *membership;
     struct connection connection;
@@ -42,9 +42,8 @@ struct virtual_node {
 };
 
 struct world {
+    struct stage stage;
     const struct scenario *scenario;
-    struct record *record;
-    struct judge *judge;
     const struct situation *situation;
     int64_t origin_ms;
     struct agenda agenda;
@@ -53,6 +52,7 @@ struct world {
     struct virtual_redis *redis;
     uint64_t redis_boot;
     struct buf scratch;
+    size_t turns[SCENARIO_FLOWS_MAX]; /* of the balancer */
     struct virtual_node nodes[NODES_MAX];
 };
 
