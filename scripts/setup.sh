@@ -69,5 +69,5 @@ build() {
     {
         flock 3
         cmake -S . -B "$1" -G Ninja "${@:3}" >/dev/null && ninja -C "$1" "$2" >&2
-    } 3<"$1"
+    } 3>"$1/lock"
 }

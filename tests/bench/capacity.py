@@ -17,8 +17,8 @@ from harness import Database, Node, Nodes, Postgres, Redis, Response, sentinel, 
 CLIENTS = 10_000
 SAMPLES = 50
 
-# The clients that are timed were busy in every hour, and the rest in four hours of each day. Rows go
-# in by time, as workers write them, so one client's are scattered over the table.
+# The clients that are timed were busy in every hour, and the rest in four hours of each day. Rows
+# go in by time, as workers write them, so one client's are scattered over the table.
 FILL_COUNTS = f"""
 INSERT INTO sentinel.counts_by_hour (client, at, caller, source, unit, allowed, denied, charged)
 SELECT 'c' || n, date_trunc('hour', now(), 'UTC') - age * interval '1 hour', '', 'shared',
@@ -87,7 +87,7 @@ def times(samples_ms: list[float]) -> Figures:
 def trend(stack: contextlib.ExitStack, _: Settings) -> Figures:
     """Each sample asks for another client."""
     (node, *_others), database = start_with_clients(stack)
-    wait_until(lambda: database.value("SELECT to_regclass('sentinel.usage')"), "the tables")
+    wait_until(lambda: bool(database.value("SELECT to_regclass('sentinel.usage')")), "the tables")
     database.sql(FILL_COUNTS)
     database.sql("VACUUM ANALYZE sentinel.counts_by_hour")
     samples_ms = []
