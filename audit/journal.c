@@ -216,12 +216,11 @@ static void read_progress(struct journal *journal, int64_t now_ms)
     struct progress *known = &journal->progress;
     struct progress note = *known;
     progress_read(journal->directory, &note);
-    /* One of two workers may be behind the other. */
-    if (note.shipped.offset >= known->shipped.offset &&
-        note.shipped.offset <= journal->end.offset) {
-        note.kept_offset = MAX(note.kept_offset, known->kept_offset);
-        *known = note;
-    }
+    /* A worker may be behind another, or may not have learnt the position yet. */
+    if (note.shipped.offset < known->shipped.offset || note.shipped.offset > journal->end.offset)
+        note.shipped = known->shipped;
+    note.kept_offset = MIN(MAX(note.kept_offset, known->kept_offset), journal->end.offset);
+    *known = note;
     if (known->shipped.decisions >= journal->decisions)
         journal->caught_up_ms = now_ms;
     choose_detail(journal);
