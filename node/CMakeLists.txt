@@ -11,6 +11,7 @@ endif()
 
 sentinel_library(node store $<TARGET_NAME_IF_EXISTS:gossip> $<TARGET_NAME_IF_EXISTS:audit>
                  ${llhttp} PkgConfig::jansson)
+include(dashboard/assets.cmake)
 
 add_executable(sentinel main.c)
 target_link_libraries(sentinel PRIVATE node warnings)

@@ -136,6 +136,8 @@ static bool is_permitted(const struct route_call *call, enum need need, struct e
 {
     const struct identity *who = call->who;
     switch (need) {
+    case NEED_KEY:
+        return true;
     case NEED_CHECK:
         return who->checks || error_set(error, "a viewer key cannot make checks");
     case NEED_READ_CLIENT:

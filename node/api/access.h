@@ -10,6 +10,7 @@ struct policies;
 /* What a route asks of its caller. */
 enum need {
     NEED_NOTHING,
+    NEED_KEY,         /* of any role */
     NEED_CHECK,       /* a key that checks; none with --no-auth. The handler compares clients. */
     NEED_READ_CLIENT, /* a key that reads the client named by the path's first star */
     NEED_READ_ALL,

@@ -4,6 +4,7 @@
 #include "node/api/checks.h"
 #include "node/api/members.h"
 #include "node/api/usage.h"
+#include "node/dashboard/pages.h"
 #include "node/node.h"
 
 enum { CHECKS = 1 << PORT_CHECKS, ADMIN = 1 << PORT_ADMIN, BOTH = CHECKS | ADMIN };
@@ -55,6 +56,11 @@ static const struct route {
     {BOTH, METHOD_GET, "/v1/clients/*/outages", NEED_READ_CLIENT, USAGE, usage_outages},
     {BOTH, METHOD_GET, "/v1/clients/*/decisions", NEED_READ_CLIENT, USAGE, usage_decisions},
     {BOTH, METHOD_GET, "/v1/clients/*/export", NEED_READ_CLIENT, USAGE, usage_export},
+
+    {BOTH, METHOD_GET, "/dashboard", NEED_NOTHING, NODE, dashboard_get_page},
+    {BOTH, METHOD_GET, "/dashboard/", NEED_NOTHING, NODE, dashboard_redirect},
+    {BOTH, METHOD_GET, "/dashboard/*", NEED_NOTHING, NODE, dashboard_get_asset},
+    {BOTH, METHOD_GET, "/v1/identity", NEED_KEY, NODE, dashboard_get_identity},
 };
 
 static bool matches(const char *pattern, struct str path, struct str *segments)

@@ -19,6 +19,7 @@ static const struct status {
     STATUS(201, "Created"),
     STATUS(202, "Accepted"),
     STATUS(204, "No Content"),
+    STATUS(308, "Permanent Redirect"),
     STATUS(400, "Bad Request"),
     STATUS(401, "Unauthorized"),
     STATUS(403, "Forbidden"),

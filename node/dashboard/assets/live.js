@@ -1,0 +1,82 @@
+/* A client's usage against each of its limits, second by second. It needs no PostgreSQL. */
+
+import { call, clientPath } from "./api.js";
+import { field, fill, h, input, mark, meter, notice, quiet } from "./dom.js";
+import { number, percent, quota, span } from "./format.js";
+import { filters, panel, valuesOf } from "./panel.js";
+
+const NEAR = 0.8;
+
+/**
+ * How full a limit is, as a bar and in words.
+ * @param {Reading} reading
+ * @param {ClientState} client
+ */
+export function fullness({ name, per, used, limit }, { source, shadow }) {
+  if (source === "none") return { words: mark(shadow ? "warning" : "bad", "Cannot be counted") };
+  if (limit === null) return { words: quiet("No limit applies") };
+  if (used === null) return { words: quiet(`Counted for each ${per}`) };
+  const tone = used >= limit ? "bad" : used >= NEAR * limit ? "warning" : "info";
+  const text = used >= limit ? "Used up" : `${percent(used, limit)} used`;
+  return {
+    bar: meter(used, limit, `Use of limit ${name}`, tone),
+    words: tone === "info" ? quiet(text) : mark(tone, text),
+  };
+}
+
+/** @param {Reading} reading @param {Usage} usage */
+function limitCard(reading, usage) {
+  const { name, used, remaining, reset_ms: resetMs } = reading;
+  const { bar, words } = fullness(reading, usage);
+  const isShare = bar && (usage.source === "fallback" || usage.source === "local");
+  return h("section", { class: "card limit", "aria-label": `Limit ${name}` },
+    h("div", { class: "spread" },
+      h("h3", {}, quota(reading), isShare && ", on this node"), name !== "default" && quiet(name)),
+    used !== null && remaining !== null && h("p", {},
+      h("strong", { class: "figure" }, number(remaining)), quiet(` left, ${number(used)} spent`)),
+    bar,
+    h("div", { class: "spread" }, words, resetMs ? quiet(`All back in ${span(resetMs)}`) : null));
+}
+
+/** @param {Usage} usage */
+function explain({ source, shadow }) {
+  return [
+    source === "fallback" && notice("warning", "Redis is unreachable: on local budgets.",
+      "Each node allows only its own share of the quota until Redis is back. These figures are " +
+      "those of the node that answered."),
+    source === "none" && notice("bad", "The shared count is unavailable.",
+      "This client fails closed, so its checks are refused until Redis is back and restored."),
+    shadow && notice("info", "Shadow mode.", "Checks are counted, but none is refused."),
+  ];
+}
+
+/** @param {string} name */
+export function liveView(name) {
+  const lookup = filters(() => live.reload());
+  let dividers = "";
+
+  /**
+   * Offers a box for each key that divides a limit.
+   * @param {Usage} usage
+   */
+  function offerLookup({ limits }) {
+    const keys = [...new Set(limits.map(({ per }) => per))].filter((per) => per !== "client");
+    if (keys.join() === dividers) return;
+    dividers = keys.join();
+    fill(lookup, keys.map((key) => field(`Show the usage of one ${key}`, input(`keys.${key}`))),
+      keys.length > 0 && field("On plan", input("plan", { placeholder: "none" })));
+  }
+
+  const live = panel({
+    subject: "Live usage",
+    everyMs: 1000,
+    load: () => call(clientPath(name, "/usage"), { query: valuesOf(lookup) }),
+    render(/** @type {Usage} */ usage) {
+      offerLookup(usage);
+      return h("div", { class: "stack" }, h("div", { class: "stack", role: "status" },
+        explain(usage)),
+      h("div", { class: "grid" }, usage.limits.map((each) => limitCard(each, usage))));
+    },
+  });
+  return h("section", { class: "stack" }, h("h2", {}, "Right now"), lookup, live.element);
+}
