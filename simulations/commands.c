@@ -172,7 +172,7 @@ int command_gossip(int argc, char **argv)
         .usage = "gossip [OPTIONS]",
         .about = "Measures gossip alone in virtual time: forming a cluster, calm, packet loss, a\n"
                  "crash, and a split in halves. Fails on a false death. Memory grows with the\n"
-                 "square of the nodes, to about 600 MB for 1,000.",
+                 "square of the nodes, to about 700 MB for 1,000.",
         .flags =
             (const struct flag[]){
                 {"nodes", "N", "the cluster's size", "50", .number = &nodes},

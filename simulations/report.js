@@ -1,5 +1,6 @@
 "use strict";
 // Draws the document that `sentinel-sim run --json` prints. Its text only ever becomes text nodes.
+/* eslint-env browser */
 /* exported draw */
 
 const WIDTH = 1000;
@@ -16,6 +17,10 @@ function add(parent, tag, attributes = {}, text = "") {
   for (const [name, value] of Object.entries(attributes)) element.setAttribute(name, value);
   element.textContent = text;
   return parent.appendChild(element);
+}
+
+function label(layer, y, text) {
+  add(layer, "text", { x: LEFT - 6, y: y + 4, "text-anchor": "end" }, text);
 }
 
 function duration(ms) {
@@ -42,7 +47,7 @@ function frame(run, caption, legend, height) {
   const viewBox = `0 0 ${WIDTH} ${TOP + height + BOTTOM}`;
   const svg = add(figure, "svg", { viewBox, role: "img", "aria-label": caption });
   const layer = add(svg, "g");
-  const x = (ms) => LEFT + (Math.min(ms, run.duration_ms) / run.duration_ms) * (WIDTH - LEFT - RIGHT);
+  const x = (ms) => LEFT + Math.min(ms / run.duration_ms, 1) * (WIDTH - LEFT - RIGHT);
   const tick = roundStep(run.duration_ms, 12);
   for (let ms = 0; ms <= run.duration_ms; ms += tick) {
     add(svg, "text", { x: x(ms), y: TOP + height + 16, "text-anchor": "middle" }, `${ms / 1000}s`);
@@ -52,7 +57,8 @@ function frame(run, caption, legend, height) {
     const at = x(fault.at_ms);
     const mark = add(svg, "g");
     add(mark, "title", {}, `${fault.at_ms / 1000}s: ${fault.text}`);
-    add(mark, "path", { d: `M${at} ${TOP - 6}v${height + 6}`, stroke: "var(--soft)", "stroke-dasharray": "2 3" });
+    const d = `M${at} ${TOP - 6}v${height + 6}`;
+    add(mark, "path", { d, stroke: "var(--soft)", "stroke-dasharray": "2 3" });
     if (at - labelled < 16) return;
     add(mark, "text", { x: at, y: TOP - 9, "text-anchor": "middle" }, index + 1);
     labelled = at;
@@ -69,7 +75,7 @@ function chart(run, caption, series, { stepMs = run.step_ms, height = 130, legen
   const y = (value) => TOP + height * (1 - value / top);
   for (let value = 0; value <= top; value += tick) {
     add(layer, "path", { d: `M${LEFT} ${y(value)}H${WIDTH - RIGHT}`, stroke: "var(--grid)" });
-    add(layer, "text", { x: LEFT - 6, y: y(value) + 4, "text-anchor": "end" }, compact.format(value));
+    label(layer, y(value), compact.format(value));
   }
   for (const { name, colour, values, filled, width = 2 } of series) {
     const steps = values.map((value, i) => {
@@ -77,13 +83,16 @@ function chart(run, caption, series, { stepMs = run.step_ms, height = 130, legen
       const start = i && values[i - 1] !== null ? "V" : `M${x(i * stepMs)} `;
       return `${start}${y(value)}H${x((i + 1) * stepMs)}`;
     });
-    const paint = filled ? { fill: colour } : { fill: "none", stroke: colour, "stroke-width": width };
+    const stroke = { fill: "none", stroke: colour, "stroke-width": width };
     const d = steps.join("") + (filled ? `V${y(0)}H${LEFT}Z` : "");
-    add(add(layer, "path", { d, ...paint }), "title", {}, name);
+    add(add(layer, "path", { d, ...(filled ? { fill: colour } : stroke) }), "title", {}, name);
   }
 }
 
 const sum = (values) => values.reduce((total, value) => total + value, 0);
+
+const admittedBy = (flow, sources) =>
+  flow.steps.offered.map((_, i) => sum(sources.map((source) => flow.steps[source][i])));
 
 function drawRates(run, flow) {
   // Whole seconds at least, or a slow flow would look like a comb.
@@ -94,22 +103,27 @@ function drawRates(run, flow) {
       return (sum(part) * 1000) / (part.length * run.step_ms);
     });
   const used = SOURCES.filter((source) => sum(flow.steps[source]));
-  const stacked = used.map((name, index) => {
-    const counts = flow.steps[name].map((_, i) => sum(used.slice(index).map((s) => flow.steps[s][i])));
-    return { name: `admitted: ${name}`, colour: `var(--${name})`, values: perSecond(counts), filled: true };
-  });
-  const offered = { name: "offered", colour: "var(--offered)", values: perSecond(flow.steps.offered) };
+  const stacked = used.map((name, index) => ({
+    name: `admitted: ${name}`,
+    colour: `var(--${name})`,
+    values: perSecond(admittedBy(flow, used.slice(index))),
+    filled: true,
+  }));
+  const values = perSecond(flow.steps.offered);
+  const offered = { name: "offered", colour: "var(--offered)", values };
   chart(run, "Checks a second", [...stacked, offered], { stepMs: group * run.step_ms });
 }
 
 function drawQuota(run, flow) {
   const { limit, window_ms: windowMs, unit, cost, keys } = flow.quota;
-  const admitted = flow.steps.offered.map((_, i) => sum(SOURCES.map((s) => flow.steps[s][i])) * cost);
+  const admitted = admittedBy(flow, SOURCES);
   const steps = Math.max(1, Math.floor(windowMs / run.step_ms));
-  const scale = Math.min(1, windowMs / run.step_ms) / keys;
-  const values = admitted.map((_, i) => sum(admitted.slice(Math.max(0, i + 1 - steps), i + 1)) * scale);
+  const scale = (Math.min(1, windowMs / run.step_ms) * cost) / keys;
+  const upTo = (end) => sum(admitted.slice(Math.max(0, end - steps), end));
+  const values = admitted.map((_, i) => upTo(i + 1) * scale);
+  const quota = values.map(() => limit);
   chart(run, `Admitted in the last ${duration(windowMs)}${keys > 1 ? ", mean of all keys" : ""}`, [
-    { name: `quota: ${limit.toLocaleString("en")}`, colour: "var(--bad)", values: values.map(() => limit) },
+    { name: `quota: ${limit.toLocaleString("en")}`, colour: "var(--bad)", values: quota },
     { name: unit, colour: "var(--ink)", values },
   ]);
 }
@@ -133,13 +147,14 @@ function drawModes(run) {
   const { layer, x } = frame(run, "Mode", legend, row * run.nodes.length);
   run.nodes.forEach((node, index) => {
     const y = TOP + index * row;
-    add(layer, "text", { x: LEFT - 6, y: y + row / 2 + 3, "text-anchor": "end" }, node.name);
+    label(layer, y + row / 2 - 1, node.name);
     for (let first = 0, end; first < node.mode.length; first = end) {
       const mode = node.mode[first];
       for (end = first; node.mode[end] === mode; ) end++;
       const left = x(first * run.step_ms);
-      const box = { x: left, y, width: x(end * run.step_ms) - left, height: row - 3, fill: `var(--${mode})` };
-      add(add(layer, "rect", box), "title", {}, `${node.name} ${mode} from ${(first * run.step_ms) / 1000}s`);
+      const box = { x: left, y, width: x(end * run.step_ms) - left, height: row - 3 };
+      const stretch = add(layer, "rect", { ...box, fill: `var(--${mode})` });
+      add(stretch, "title", {}, `${node.name} ${mode} from ${(first * run.step_ms) / 1000}s`);
     }
   });
 }
@@ -151,13 +166,17 @@ function drawVerdict(run) {
     add(item, "b", { class: good ? "good" : "bad" }, good ? "✓ " : "✗ ");
     item.append(text);
   };
-  for (const { at_ms: at, rule, text } of run.violations) line(false, `“${rule}” at ${at / 1000}s: ${text}`);
+  for (const { at_ms: at, rule, text } of run.violations) {
+    line(false, `“${rule}” at ${at / 1000}s: ${text}`);
+  }
   const unlisted = run.violation_count - run.violations.length;
   if (unlisted) line(false, `and ${unlisted} more`);
   for (const { met, text } of run.expectations) line(met, text);
   if (!run.violation_count) line(true, "every answer kept the promises");
   if (run.audited) line(true, `all ${run.audited} answers are in the audit tables, once each`);
-  if (run.converged_ms !== null) line(true, `converged ${run.converged_ms / 1000}s after all was healed`);
+  if (run.converged_ms !== null) {
+    line(true, `converged ${run.converged_ms / 1000}s after all was healed`);
+  }
 }
 
 function draw(run) {
@@ -165,7 +184,8 @@ function draw(run) {
   document.title = `${run.scenario.split("/").pop()}: ${run.passed ? "passed" : "failed"}`;
   const heading = add(body, "h1", {}, `${run.scenario.split("/").pop()} `);
   add(heading, "span", { class: run.passed ? "good" : "bad" }, run.passed ? "passed" : "failed");
-  add(body, "p", {}, `${run.about} (${run.real ? "Real processes" : "Virtual time"}, seed ${run.seed}.)`);
+  const stage = run.real ? "Real processes" : "Virtual time";
+  add(body, "p", {}, `${run.about} (${stage}, seed ${run.seed}.)`);
   drawVerdict(run);
 
   if (run.faults.length) add(body, "h2", {}, "Faults");
@@ -179,7 +199,8 @@ function draw(run) {
     if (!flow.quota) continue;
     drawQuota(run, flow);
     const shareOf = (node) => node.share[flow.name];
-    if (run.nodes.some((node) => shareOf(node).some(Boolean))) drawByNode(run, "Share without Redis", shareOf);
+    const hasShare = run.nodes.some((node) => shareOf(node).some(Boolean));
+    if (hasShare) drawByNode(run, "Share without Redis", shareOf);
   }
   add(body, "h2", {}, "Nodes");
   drawModes(run);

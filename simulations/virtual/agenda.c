@@ -51,6 +51,7 @@ static struct slot take_first(struct agenda *agenda)
         heap[i] = heap[child];
     }
     heap[i] = last;
+    heap[agenda->count].event = NULL;
     return first;
 }
 
