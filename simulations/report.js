@@ -1,6 +1,5 @@
 "use strict";
 // Draws the document that `sentinel-sim run --json` prints. Its text only ever becomes text nodes.
-/* eslint-env browser */
 /* exported draw */
 
 const WIDTH = 1000;
