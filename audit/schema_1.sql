@@ -1,4 +1,5 @@
--- The audit's tables. SQL users read the views at the end; the tables under them may change.
+-- The audit's tables. SQL users read sentinel.decisions, decision(), usage, gaps and journals;
+-- the rest may change.
 
 -- One row for each life of a node.
 CREATE TABLE sentinel.journals (
@@ -84,7 +85,7 @@ BEGIN
         name := 'decision_groups_' || to_char(day, 'YYYYMMDD');
         CONTINUE WHEN EXISTS (SELECT FROM pg_tables WHERE schemaname = 'sentinel' AND tablename = name);
         -- Compressing a row would cost more than all else that is done to it.
-        EXECUTE format('CREATE TABLE sentinel.%I (LIKE sentinel.decision_groups)
+        EXECUTE format('CREATE TABLE sentinel.%I (LIKE sentinel.decision_groups INCLUDING CONSTRAINTS)
                         WITH (toast_tuple_target = 8160)', name);
         EXECUTE format('ALTER TABLE sentinel.decision_groups ATTACH PARTITION sentinel.%I
                         FOR VALUES FROM (%L) TO (%L)', name, day, day + interval '1 day');
@@ -108,18 +109,21 @@ END $$;
 CREATE FUNCTION sentinel.id_block(id uuid) RETURNS uuid
 LANGUAGE sql IMMUTABLE AS $$ SELECT (left(id::text, -3) || '000')::uuid $$;
 
+-- Each decision beside its group, on which a condition is cheaper. unnest() in a select list is
+-- twice as fast as in FROM.
+CREATE VIEW sentinel.decision_members AS
+SELECT * FROM sentinel.decision_groups,
+    LATERAL (SELECT unnest(ids) AS id, unnest(keys) AS key, unnest(request_ids) AS request_id) d;
+
 CREATE VIEW sentinel.decisions AS
-SELECT d.id, g.at, g.node, g.client, d.key, g.caller, d.request_id, g.cost, g.allowed, g.source,
-       g.reason
-FROM sentinel.decision_groups g, unnest(g.ids, g.keys, g.request_ids) d (id, key, request_id);
+SELECT id, at, node, client, key, caller, request_id, cost, allowed, source, reason
+FROM sentinel.decision_members;
 
 -- The view cannot use an index for a condition on its ids. This does.
-CREATE FUNCTION sentinel.decision(id uuid) RETURNS SETOF sentinel.decisions
+CREATE FUNCTION sentinel.decision(uuid) RETURNS SETOF sentinel.decisions
 LANGUAGE sql STABLE AS $$
-    SELECT d.id, g.at, g.node, g.client, d.key, g.caller, d.request_id, g.cost, g.allowed, g.source,
-           g.reason
-    FROM sentinel.decision_groups g, unnest(g.ids, g.keys, g.request_ids) d (id, key, request_id)
-    WHERE g.id_block = sentinel.id_block($1) AND d.id = $1
+    SELECT id, at, node, client, key, caller, request_id, cost, allowed, source, reason
+    FROM sentinel.decision_members WHERE id_block = sentinel.id_block($1) AND id = $1
 $$;
 
 CREATE VIEW sentinel.usage AS

@@ -12,7 +12,7 @@
 
 #define DAMAGED_PREFIX "damaged-"
 
-enum { DIGITS = 16, READ_SIZE = 1024 * 1024, DAMAGED_FILES_MAX = 16 };
+enum { DIGITS = 16, READ_SIZE = 1024 * 1024, DAMAGED_FILES_MAX = 100 };
 
 /* Takes a hexadecimal number and the character after it. */
 static bool take_field(const char **rest, char separator, uint64_t *value)

@@ -7,6 +7,7 @@
 struct job {
     struct postgres_job job;
     struct http_reply *reply;
+    bool is_operator; /* the caller may learn where PostgreSQL is, and what ails it */
     report_fn *report;
     struct report_request request;
     char *texts[HTTP_PARAMETERS_MAX]; /* what the request points to */
@@ -107,7 +108,9 @@ static bool run(struct postgres_job *job, struct postgres *postgres, struct erro
 static void done(struct postgres_job *finished, const struct error *error)
 {
     struct job *job = CONTAINER_OF(finished, struct job, job);
-    if (error) {
+    if (error && !*error->field && !job->is_operator) {
+        http_reply_fail(job->reply, 503, "the history cannot be read just now");
+    } else if (error) {
         http_reply_problem(job->reply, *error->field ? 400 : 503, error);
     } else {
         bool is_csv = job->report == export_report && !export_is_json(&job->request);
@@ -135,6 +138,7 @@ static void serve(struct usage *usage, const struct route_call *call, report_fn 
     struct job *job = mem_alloc(sizeof *job);
     struct error error;
     *job = (struct job){.job = {.run = run, .done = done}, .reply = call->reply, .report = report};
+    job->is_operator = !call->who->client.len;
     job->request.client = keep(job, client->name);
     if (!read_request(job, call->request->query, known, &error) ||
         !check_names(&job->request, &error)) {
