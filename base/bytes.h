@@ -64,11 +64,24 @@ static inline uint64_t bytes_read(struct bytes_reader *reader, size_t width)
     return reader->failed ? 0 : bytes_take(&reader->rest, width);
 }
 
+static inline struct str bytes_read_some(struct bytes_reader *reader, size_t len)
+{
+    reader->failed |= reader->rest.len < len;
+    struct str some = {reader->rest.data, reader->failed ? 0 : len};
+    reader->rest = str_skip(reader->rest, some.len);
+    return some;
+}
+
+static inline void bytes_read_into(struct bytes_reader *reader, void *out, size_t len)
+{
+    struct str some = bytes_read_some(reader, len);
+    if (some.len)
+        memcpy(out, some.data, len);
+    else
+        memset(out, 0, len);
+}
+
 static inline struct str bytes_read_run(struct bytes_reader *reader)
 {
-    size_t len = bytes_read(reader, 2);
-    reader->failed |= reader->rest.len < len;
-    struct str run = {reader->rest.data, reader->failed ? 0 : len};
-    reader->rest = str_skip(reader->rest, run.len);
-    return run;
+    return bytes_read_some(reader, bytes_read(reader, 2));
 }

@@ -112,6 +112,7 @@ static bool open_store(struct node *node, struct error *error)
         .engine.name = node->name,
         .engine.cluster = options->cluster,
         .engine.address = cluster_address(node->cluster),
+        .engine.joins = options->join != NULL,
         .engine.min_nodes = (uint32_t)options->min_nodes,
         .engine.redis_timeout_ms = options->redis_timeout_ms,
         .engine.memory_max = options->local_memory,

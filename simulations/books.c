@@ -39,7 +39,7 @@ struct book *books_open(struct books *books, const struct check_charge *charge,
     if (!book) {
         book = mem_alloc(sizeof *book);
         buf_printf(&book->name, "%.*s", STR_ARG(books->name));
-        book->timing = timing_of(&charge->limit->rule);
+        book->timing = timing_of(&charge->limit->rule, 0, &(int64_t){0});
         book->example = *example;
         map_put(&books->by_name, buf_str(&book->name), book);
     }

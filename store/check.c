@@ -18,7 +18,7 @@ struct str source_name(enum source source)
 struct str reason_name(enum reason reason)
 {
     const struct str names[] = {STR(""), STR("over_limit"), STR("cost_exceeds_limit"),
-                                STR("store_unavailable")};
+                                STR("store_unavailable"), STR("paused")};
     _Static_assert(COUNT_OF(names) == REASON_COUNT, "a name for each");
     return names[reason];
 }
@@ -85,27 +85,43 @@ static const struct check_key *audited_key(const struct check_request *request)
     return key;
 }
 
-static bool resolve_costs(const struct client *client, const struct check_request *request,
-                          uint64_t *costs, struct error *error)
+/* Sets a bit of `*given` for each unit that it sets the cost of. */
+static bool read_costs(const struct client *client, const struct check_cost *listed, size_t count,
+                       uint64_t *costs, unsigned *given, struct error *error)
 {
-    unsigned given = 0; /* a bit for each unit */
-    costs[0] = 1;
-    for (size_t i = 0; i < request->cost_count; i++) {
-        const struct check_cost *cost = &request->costs[i];
+    for (const struct check_cost *cost = listed; cost < listed + count; cost++) {
         size_t unit = client_unit(client, cost->unit);
         if (unit == client->unit_count)
             error_set(error, "is not a unit of the client \"%s\"", client->name.data);
-        else if (given & 1U << unit)
+        else if (*given & 1U << unit)
             error_set(error, "is given twice");
         else if (cost->amount > RULE_LIMIT_MAX)
             error_set(error, "must be at most %" PRIu64, RULE_LIMIT_MAX);
         else {
-            given |= 1U << unit;
+            *given |= 1U << unit;
             costs[unit] = cost->amount;
             continue;
         }
         return blame_cost(cost->unit, error);
     }
+    return true;
+}
+
+bool amend_resolve(const struct client *client, const struct amend_request *request,
+                   uint64_t *costs, struct error *error)
+{
+    if (request->renew && request->cost_count)
+        return error_field(error, "cost", "is given when settling, not when renewing");
+    return read_costs(client, request->costs, request->cost_count, costs, &(unsigned){0}, error);
+}
+
+static bool resolve_costs(const struct client *client, const struct check_request *request,
+                          uint64_t *costs, struct error *error)
+{
+    unsigned given = 0;
+    costs[0] = 1;
+    if (!read_costs(client, request->costs, request->cost_count, costs, &given, error))
+        return false;
     for (size_t unit = 1; unit < client->unit_count; unit++) {
         if (!(given & 1U << unit)) {
             error_set(error, "is missing: the client \"%s\" limits it", client->name.data);
@@ -154,6 +170,7 @@ static bool resolve_charges(const struct client *client, const struct check_requ
             if (key == audited && limit->key_type == KEY_IP)
                 terms->key = charge.key;
         }
+        charge.cost = limit->rule.concurrent ? 1 : terms->costs[limit->unit];
         if (charge.size != POLICY_UNLIMITED)
             terms->charges[terms->charge_count++] = charge;
     }
@@ -166,7 +183,12 @@ bool check_resolve(const struct client *client, const struct check_request *requ
     const struct plan *plan = NULL;
     if (request->plan.len && !(plan = map_get(&client->plans, request->plan)))
         return error_field(error, "plan", "is not a plan of the client \"%s\"", client->name.data);
-    return check_label("caller", request->caller, error) &&
+    if (request->wait_ms < 0 || request->wait_ms > CHECK_WAIT_MAX_MS)
+        return error_field(error, "wait_ms", "must be from 0 to %d", CHECK_WAIT_MAX_MS);
+    if (request->peek && (request->wait_ms || request->reserve))
+        return error_field(error, "peek", "cannot be combined with wait_ms or reserve");
+    return check_label("Idempotency-Key", request->idempotency_key, error) &&
+           check_label("caller", request->caller, error) &&
            check_label("request_id", request->request_id, error) && check_keys(request, error) &&
            resolve_costs(client, request, terms->costs, error) &&
            resolve_charges(client, request, plan, terms, error);

@@ -7,30 +7,65 @@
 
 enum { SLICE_SIZE = 2 * COUNTER_FIELD_SIZE, SUMMARY_SIZE = 2 * COUNTER_FIELD_SIZE };
 
-struct timing timing_of(const struct rule *rule)
+int64_t rule_lifetime_ms(const struct rule *rule)
 {
     int64_t window = rule->window_ms;
-    int64_t hold = window + rule->margin_ms;
-    if (rule->algorithm == ALGORITHM_SLIDING)
-        return (struct timing){window, window, hold, window};
-    /* Any span of `hold` touches at most COUNTER_SLICES_MAX stretches of this width. */
-    int64_t stretches = COUNTER_SLICES_MAX - 1;
-    return (struct timing){(hold + stretches - 1) / stretches, 1, hold, 0};
+    if (rule->calendar != CALENDAR_NONE)
+        return window + window / 8 + rule->margin_ms; /* a long month, or clocks going back */
+    if (rule->algorithm != ALGORITHM_BUCKET)
+        return window + rule->margin_ms + (rule->algorithm == ALGORITHM_SLIDING ? window : 0);
+    /* A bucket's stamp can be a window old, and then it must drain. */
+    uint64_t windows = rule->burst_per ? (rule->burst + rule->burst_per - 1) / rule->burst_per : 1;
+    return window * (1 + (int64_t)MAX(windows, 1));
 }
+
+uint64_t rule_capacity(const struct rule *rule, uint64_t size)
+{
+    if (!size || !rule->burst || !rule->burst_per)
+        return size;
+    double capacity = (double)size * (double)rule->burst / (double)rule->burst_per;
+    return (uint64_t)fmin(fmax(round(capacity), 1), (double)RULE_LIMIT_MAX);
+}
+
+struct timing timing_of(const struct rule *rule, int64_t now_ms, int64_t *until_ms)
+{
+    int64_t window = rule->window_ms;
+    int64_t phase = 0;
+    *until_ms = INT64_MAX;
+    if (rule->calendar != CALENDAR_NONE) {
+        struct calendar_period period = calendar_period(rule->timezone, rule->calendar, now_ms);
+        window = period.end_ms - period.start_ms;
+        phase = window - period.start_ms % window;
+        *until_ms = period.end_ms;
+    }
+    if (rule->algorithm == ALGORITHM_SLIDING || rule->algorithm == ALGORITHM_FIXED) {
+        int64_t fade = rule->algorithm == ALGORITHM_SLIDING ? window : 0;
+        return (struct timing){window, window, phase, window + rule->margin_ms, fade, 0, 0};
+    }
+    /* Any span of `hold` touches at most COUNTER_SLICES_MAX stretches of this width. */
+    int64_t hold = rule_lifetime_ms(rule);
+    int64_t width = (hold + COUNTER_SLICES_MAX - 2) / (COUNTER_SLICES_MAX - 1);
+    return (struct timing){width, 1, 0, hold, 0, rule->algorithm == ALGORITHM_BUCKET ? window : 0,
+                           0};
+}
+
+#define TIMING_FIELDS(t)                                                                           \
+    &(t)->width_ms, &(t)->align_ms, &(t)->phase_ms, &(t)->hold_ms, &(t)->fade_ms, &(t)->period_ms, \
+        &(t)->drain
 
 void timing_encode(const struct timing *timing, struct buf *out)
 {
-    const int64_t fields[] = {timing->width_ms, timing->align_ms, timing->hold_ms, timing->fade_ms};
+    const int64_t *fields[] = {TIMING_FIELDS(timing)};
     for (size_t i = 0; i < COUNT_OF(fields); i++)
-        bytes_add(out, COUNTER_FIELD_SIZE, (uint64_t)fields[i]);
+        bytes_add(out, COUNTER_FIELD_SIZE, (uint64_t)*fields[i]);
 }
 
 bool timing_decode(struct timing *timing, struct bytes_reader *reader)
 {
-    int64_t *fields[] = {&timing->width_ms, &timing->align_ms, &timing->hold_ms, &timing->fade_ms};
+    int64_t *fields[] = {TIMING_FIELDS(timing)};
     for (size_t i = 0; i < COUNT_OF(fields); i++)
         *fields[i] = (int64_t)bytes_read(reader, COUNTER_FIELD_SIZE);
-    return timing->width_ms && timing->align_ms && !reader->failed;
+    return timing->width_ms && timing->align_ms && !timing->drain && !reader->failed;
 }
 
 #define SLICES(counter) ((counter)->capacity ? (counter)->many : (counter)->few)
@@ -59,7 +94,52 @@ static void reserve(struct counter *counter, uint32_t count)
 
 static int64_t gone_at(const struct slice *slice, const struct timing *timing)
 {
-    return slice->stamp_ms - slice->stamp_ms % timing->align_ms + timing_lifetime_ms(timing);
+    return slice->stamp_ms - (slice->stamp_ms + timing->phase_ms) % timing->align_ms +
+           timing_lifetime_ms(timing);
+}
+
+static int64_t stretch_start(const struct timing *timing, int64_t at_ms)
+{
+    return at_ms - (at_ms + timing->phase_ms) % timing->width_ms;
+}
+
+static double drained(const struct timing *timing, int64_t elapsed_ms)
+{
+    return floor((double)MAX(elapsed_ms, 0) * (double)timing->drain / (double)timing->period_ms);
+}
+
+/* A counter as a bucket: one slice, less than a period old, or else empty and stamped now. */
+static struct slice pour(const struct counter *counter, const struct timing *timing, int64_t now_ms)
+{
+    struct slice bucket = {0};
+    for (size_t i = 0; i < counter->count; i++)
+        bucket =
+            (struct slice){SLICES(counter)[i].stamp_ms, bucket.amount + SLICES(counter)[i].amount};
+    int64_t elapsed_ms = MAX(now_ms - bucket.stamp_ms, 0);
+    int64_t periods = elapsed_ms / timing->period_ms;
+    if (elapsed_ms >= timing->hold_ms ||
+        (double)periods * (double)timing->drain + drained(timing, elapsed_ms % timing->period_ms) >=
+            (double)bucket.amount)
+        return (struct slice){now_ms, 0};
+    return (struct slice){bucket.stamp_ms + periods * timing->period_ms,
+                          bucket.amount - (uint64_t)(periods * timing->drain)};
+}
+
+static int64_t bucket_wait_ms(const struct counter *counter, const struct timing *timing,
+                              int64_t now_ms, uint64_t target)
+{
+    struct slice bucket = pour(counter, timing, now_ms);
+    if (bucket.amount <= target)
+        return 0;
+    uint64_t excess = bucket.amount - target;
+    uint64_t periods = excess / (uint64_t)timing->drain;
+    double rest = (double)(excess % (uint64_t)timing->drain);
+    int64_t rest_ms = (int64_t)(rest * (double)timing->period_ms / (double)timing->drain);
+    while (drained(timing, rest_ms) < rest)
+        rest_ms++; /* the estimate was rounded down */
+    double drain_ms = (double)periods * (double)timing->period_ms + (double)rest_ms;
+    int64_t at_ms = bucket.stamp_ms + (int64_t)fmin(drain_ms, (double)timing->hold_ms);
+    return MAX(at_ms - now_ms, 0);
 }
 
 /* What counts of a slice that will be gone in `left_ms`. */
@@ -74,6 +154,10 @@ static uint64_t weigh(uint64_t amount, const struct timing *timing, int64_t left
 
 uint64_t counter_held(const struct counter *counter, const struct timing *timing, int64_t now_ms)
 {
+    if (timing->drain) {
+        struct slice bucket = pour(counter, timing, now_ms);
+        return bucket.amount - (uint64_t)drained(timing, now_ms - bucket.stamp_ms);
+    }
     const struct slice *slices = SLICES(counter);
     uint64_t held = 0;
     size_t i = 0;
@@ -104,13 +188,21 @@ void counter_charge(struct counter *counter, const struct timing *timing, int64_
 {
     if (!amount)
         return;
+    if (timing->drain) {
+        struct slice bucket = pour(counter, timing, now_ms);
+        bucket.amount = MIN(bucket.amount + amount, COUNTER_AMOUNT_MAX);
+        SLICES(counter)[0] = bucket;
+        counter->count = 1;
+        return;
+    }
     drop_gone(counter, timing, now_ms);
     if (counter->count) {
         /* A stamp ahead of `now_ms` means that the clock stepped back. It stays ahead. */
         struct slice *newest = &SLICES(counter)[counter->count - 1];
-        if (newest->stamp_ms >= now_ms - now_ms % timing->width_ms ||
+        if (newest->stamp_ms >= stretch_start(timing, now_ms) ||
             counter->count == COUNTER_SLICES_MAX) {
-            *newest = (struct slice){MAX(newest->stamp_ms, now_ms), newest->amount + amount};
+            newest->stamp_ms = MAX(newest->stamp_ms, now_ms);
+            newest->amount = MIN(newest->amount + amount, COUNTER_AMOUNT_MAX);
             return;
         }
     }
@@ -118,9 +210,35 @@ void counter_charge(struct counter *counter, const struct timing *timing, int64_
     SLICES(counter)[counter->count++] = (struct slice){now_ms, amount};
 }
 
+void counter_refund(struct counter *counter, const struct timing *timing, int64_t now_ms,
+                    int64_t stamp_ms, uint64_t amount)
+{
+    struct slice *slices = SLICES(counter);
+    size_t i = 0;
+    if (timing->drain) {
+        struct slice bucket = pour(counter, timing, now_ms);
+        if (!bucket.amount || bucket.stamp_ms > stamp_ms)
+            return;
+        slices[0] = bucket;
+        counter->count = 1;
+    } else {
+        int64_t start_ms = stretch_start(timing, stamp_ms);
+        while (i < counter->count && stretch_start(timing, slices[i].stamp_ms) != start_ms)
+            i++;
+        if (i == counter->count)
+            return;
+    }
+    slices[i].amount -= MIN(amount, slices[i].amount);
+    if (!slices[i].amount)
+        memmove(slices + i, slices + i + 1, (--counter->count - i) * sizeof *slices);
+}
+
 int64_t counter_wait_ms(const struct counter *counter, const struct timing *timing, int64_t now_ms,
                         uint64_t target)
 {
+    if (timing->drain)
+        return bucket_wait_ms(counter, timing, now_ms, target);
+
     /* Keep the newest slices that fit whole. The next must fade to the room that they leave. */
     const struct slice *slices = SLICES(counter);
     size_t count = counter->count;
@@ -144,6 +262,8 @@ int64_t counter_reset_ms(const struct counter *counter, const struct timing *tim
 {
     if (!counter->count)
         return 0;
+    if (timing->drain)
+        return bucket_wait_ms(counter, timing, now_ms, 0);
     int64_t wait_ms = gone_at(&SLICES(counter)[counter->count - 1], timing) - now_ms;
     return MAX(wait_ms, 0);
 }

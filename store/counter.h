@@ -4,15 +4,18 @@
  * same aligned stretch of `width_ms`, and a slice is stamped with its latest charge. A slice counts
  * in full until
  *
- *     release = stamp - stamp % align + hold
+ *     release = stamp - (stamp + phase) % align + hold
  *
  * and then fades evenly to nothing over `fade`. A slice does not record the rule that it was
  * charged under, so spending carries over a change of window or algorithm.
  *
- * The one rounding rule: a fading slice counts ceil(amount * left / fade), computed in IEEE
- * doubles in that order. The product fits neither a double nor 64 bits, but doubles are what Lua
- * has, and both languages round them alike. The result is exact while the product is below 2^53,
- * off by at most one beyond, and never rises as time passes. */
+ * A bucket is one slice that drains: since its stamp, floor(elapsed * drain / period) has gone. The
+ * stamp moves only by whole periods until the bucket is empty, so no fraction is ever lost.
+ *
+ * The one rounding rule: that, and a fading slice's ceil(amount * left / fade), are computed in
+ * IEEE doubles in the order written. The product fits neither a double nor 64 bits, but doubles are
+ * what Lua has, and both languages round them alike. The result is exact while the product is below
+ * 2^53, off by at most one beyond, and never rises as time passes. */
 #pragma once
 
 #include "base/bytes.h"
@@ -23,12 +26,24 @@ enum {
     COUNTER_FIELD_SIZE = 6,  /* bytes in each stored time and amount */
 };
 
+/* The most in one slice, so that the sum of a full counter fits its field. Only overruns and debts
+ * can come near it. */
+#define COUNTER_AMOUNT_MAX (4 * RULE_LIMIT_MAX)
+
 /* A rule in the terms above. */
 struct timing {
-    int64_t width_ms, align_ms, hold_ms, fade_ms;
+    int64_t width_ms, align_ms, phase_ms, hold_ms, fade_ms;
+    /* Of a bucket. `drain` depends on the check's plan; while it is 0, charges are simply held for
+     * as long as any plan could take to drain them. */
+    int64_t period_ms, drain;
 };
 
-struct timing timing_of(const struct rule *rule);
+/* A calendar's timing is right only until `*until_ms`, when the period around `now_ms` ends. */
+struct timing timing_of(const struct rule *rule, int64_t now_ms, int64_t *until_ms);
+/* The longest that a charge can count under the rule, in any period. */
+int64_t rule_lifetime_ms(const struct rule *rule);
+/* The most that a counter may hold under a limit of this size. */
+uint64_t rule_capacity(const struct rule *rule, uint64_t size);
 void timing_encode(const struct timing *timing, struct buf *out);
 bool timing_decode(struct timing *timing, struct bytes_reader *reader);
 
@@ -59,6 +74,9 @@ void counter_clear(struct counter *counter);
 uint64_t counter_held(const struct counter *counter, const struct timing *timing, int64_t now_ms);
 void counter_charge(struct counter *counter, const struct timing *timing, int64_t now_ms,
                     uint64_t amount);
+/* Takes back up to `amount` of what was charged at `stamp_ms`, and nothing of a later slice. */
+void counter_refund(struct counter *counter, const struct timing *timing, int64_t now_ms,
+                    int64_t stamp_ms, uint64_t amount);
 /* A wait after which at most `target` counts. It is the shortest, except for slices that were
  * charged under another rule. */
 int64_t counter_wait_ms(const struct counter *counter, const struct timing *timing, int64_t now_ms,

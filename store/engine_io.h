@@ -1,5 +1,9 @@
 /* The engine as its host sees it: the host supplies the time, a connection to Redis, and a disk.
  *
+ * A lane is a part of Redis that one script call can reach: all of a single server, or one slot of
+ * a Redis Cluster. Each has its own batches, breaker and recovery, so a shard that dies degrades
+ * only the keys of its lanes. The host finds each lane's server, and may share connections.
+ *
  * No hook may call back into the engine; results come later, through the functions below. */
 #pragma once
 
@@ -11,14 +15,16 @@ struct engine_host {
     void *context;
     uint64_t seed;          /* for ids; must differ between processes */
     struct hash_key secret; /* for the local table */
+    uint8_t ticket_key[32]; /* random */
+    size_t lane_count;      /* 0 with no Redis, 1 for one server, SCRIPT_TAGS for a Cluster */
 
-    /* All three are NULL when there is no Redis. connect() leads to engine_connected() or
+    /* connect() leads to engine_connected() or
      * engine_failed(). Each send() leads, in order, to engine_replied() or engine_skipped(), unless
      * engine_failed() comes first. After disconnect(), which may come at any time, the host reports
-     * nothing more of that connection. */
-    void (*connect)(void *context);
-    void (*send)(void *context, const struct script_call *call);
-    void (*disconnect)(void *context);
+     * nothing more of the lane's connect() and calls. */
+    void (*connect)(void *context, size_t lane);
+    void (*send)(void *context, size_t lane, const struct script_call *call);
+    void (*disconnect)(void *context, size_t lane);
 
     /* Appends a page to the ledger, before any reply that the tick precedes. NULL to keep none. */
     void (*save)(void *context, struct str page);
@@ -34,12 +40,14 @@ void engine_destroy(struct engine *engine, int64_t now_us);
 int64_t engine_tick(struct engine *engine, int64_t now_us);
 
 /* The connection is ready, and Redis has the script. */
-void engine_connected(struct engine *engine, int64_t now_us);
-void engine_replied(struct engine *engine, struct script_reply reply, int64_t now_us);
-/* The oldest call certainly did not run, and the connection is good. */
-void engine_skipped(struct engine *engine);
+void engine_connected(struct engine *engine, size_t lane, int64_t now_us);
+void engine_replied(struct engine *engine, size_t lane, struct script_reply reply, int64_t now_us);
+/* The oldest call certainly did not run, and the connection is good: NOSCRIPT, MOVED, ASK or
+ * TRYAGAIN. The lane sends nothing until its other calls have ended and `resume_us` has come, so
+ * the host may point it at another server meanwhile. */
+void engine_skipped(struct engine *engine, size_t lane, int64_t resume_us);
 /* The connection is lost or Redis gave an error; calls in flight may or may not have run. */
-void engine_failed(struct engine *engine, const char *why, int64_t now_us);
+void engine_failed(struct engine *engine, size_t lane, const char *why, int64_t now_us);
 
 /* Replays one saved page, oldest first, before anything else is asked of the engine. */
 bool engine_load(struct engine *engine, struct str page, int64_t now_us, struct error *error);

@@ -7,16 +7,9 @@
 #include "base/mem.h"
 #include "store/policy/fields.h"
 #include "store/policy/overrides.h"
+#include "store/policy/rules.h"
 #include "store/policy/sizes.h"
 #include "store/roster.h"
-
-static const char *const algorithm_names[] = {
-    [ALGORITHM_SLIDING] = "sliding", [ALGORITHM_STRICT] = "strict", NULL};
-
-const char *algorithm_name(enum algorithm algorithm)
-{
-    return algorithm_names[algorithm];
-}
 
 bool policy_check_name(struct str name, struct error *error)
 {
@@ -51,20 +44,6 @@ static bool read_identity(const struct client *client, struct limit *limit, json
     limit->name = str_skip(limit->id, client->name.len + 1);
     buf_free(&id);
     return true;
-}
-
-static bool read_rule(const struct client *client, struct rule *rule, json_t *fields,
-                      struct error *error)
-{
-    /* The sliding blend can admit nearly twice the limit in one real window, and a client that
-     * fails closed is one that pays for going over. */
-    size_t algorithm = client->fail_closed ? ALGORITHM_STRICT : ALGORITHM_SLIDING;
-    bool ok = fields_choice(fields, "algorithm", algorithm_names, &algorithm, error) &&
-              fields_require(fields, "window", error) &&
-              fields_duration(fields, "window", 1, RULE_WINDOW_MAX_MS, &rule->window_ms, error) &&
-              fields_duration(fields, "margin", 0, RULE_WINDOW_MAX_MS, &rule->margin_ms, error);
-    rule->algorithm = (enum algorithm)algorithm;
-    return ok;
 }
 
 static bool read_division(struct limit *limit, json_t *fields, struct error *error)
@@ -107,9 +86,9 @@ static bool read_unit(struct client *client, struct limit *limit, json_t *fields
 /* Adds a limit to the client, and its fields to the list `spelled`. */
 static bool read_limit(struct client *client, json_t *mapping, json_t *spelled, struct error *error)
 {
-    static const char *const known[] = {"limit",     "window",   "name",   "per",
-                                        "key_type",  "optional", "spread", "unit",
-                                        "algorithm", "margin",   NULL};
+    static const char *const known[] = {
+        "limit",     "window", "name",  "per",      "key_type",   "optional", "spread", "unit",
+        "algorithm", "margin", "burst", "timezone", "concurrent", "lease",    NULL};
     json_t *fields = fields_open(mapping, known, error);
     if (!fields)
         return false;
@@ -118,10 +97,8 @@ static bool read_limit(struct client *client, json_t *mapping, json_t *spelled, 
     if (!read_identity(client, limit, fields, error))
         return false;
     client->limit_count++;
-    return fields_require(fields, "limit", error) &&
-           fields_number(fields, "limit", 0, RULE_LIMIT_MAX, &limit->size, error) &&
-           read_rule(client, &limit->rule, fields, error) && read_division(limit, fields, error) &&
-           read_unit(client, limit, fields, error);
+    return rules_read(fields, client->fail_closed, &limit->size, &limit->rule, error) &&
+           read_division(limit, fields, error) && read_unit(client, limit, fields, error);
 }
 
 static bool read_limits(struct client *client, json_t *fields, struct error *error)

@@ -49,7 +49,7 @@ static void fail(struct connection *connection, const char *what, const char *wh
 {
     struct error error;
     error_set(&error, "%s: %s", what, why);
-    engine_failed(connection->redis->engine, error.message, clock_now_us());
+    engine_failed(connection->redis->engine, 0, error.message, clock_now_us());
 }
 
 static void add_word(struct connection *connection, struct str word)
@@ -123,7 +123,7 @@ static void take_error(struct connection *connection, const redisReply *reply)
     struct str text = {reply->str, reply->len};
     if (str_starts_with(text, STR("NOSCRIPT"))) {
         load_script(connection);
-        engine_skipped(connection->redis->engine);
+        engine_skipped(connection->redis->engine, 0, 0);
     } else if (str_starts_with(text, STR("ERR unknown command"))) {
         /* The rest quotes the arguments, and those of AUTH are secret. */
         fail(connection, "it answered", "ERR unknown command");
@@ -144,12 +144,12 @@ static void take_reply(struct connection *connection, const redisReply *reply)
         memcpy(connection->sha, reply->str, SHA_SIZE);
         if (connection->greetings_due) {
             connection->greetings_due = 0;
-            engine_connected(engine, clock_now_us());
+            engine_connected(engine, 0, clock_now_us());
         }
     } else if (reply->type == REDIS_REPLY_ARRAY && reply->elements <= REPLY_ITEMS_MAX) {
         for (size_t i = 0; i < reply->elements; i++)
             connection->items[i] = (struct str){reply->element[i]->str, reply->element[i]->len};
-        engine_replied(engine, (struct script_reply){connection->items, reply->elements},
+        engine_replied(engine, 0, (struct script_reply){connection->items, reply->elements},
                        clock_now_us());
     } else {
         fail(connection, "its reply is malformed", "not what the script returns");

@@ -17,18 +17,21 @@ struct store {
     uv_idle_t awake;
 };
 
-static void hook_connect(void *context)
+static void hook_connect(void *context, size_t lane)
 {
+    (void)lane;
     redis_connect(&((struct store *)context)->redis);
 }
 
-static void hook_send(void *context, const struct script_call *call)
+static void hook_send(void *context, size_t lane, const struct script_call *call)
 {
+    (void)lane;
     redis_send(&((struct store *)context)->redis, call);
 }
 
-static void hook_disconnect(void *context)
+static void hook_disconnect(void *context, size_t lane)
 {
+    (void)lane;
     redis_disconnect(&((struct store *)context)->redis);
 }
 
@@ -69,6 +72,7 @@ static bool configure_redis(struct store *store, const struct store_options *opt
         url->password.len = 0;
         buf_add(&url->password, str_from(options->redis_password));
     }
+    host->lane_count = 1;
     host->connect = hook_connect;
     host->send = hook_send;
     host->disconnect = hook_disconnect;
@@ -85,6 +89,7 @@ struct store *store_open(uv_loop_t *loop, const struct store_options *options, s
     struct engine_host host = {.context = store, .save = options->state_dir ? hook_save : NULL};
     randombytes_buf(&host.seed, sizeof host.seed);
     randombytes_buf(&host.secret, sizeof host.secret);
+    randombytes_buf(host.ticket_key, sizeof host.ticket_key);
     bool ok = !options->redis_url || configure_redis(store, options, &host, error);
     if (ok) {
         store->engine = engine_create(&options->engine, &host, clock_now_us());

@@ -41,7 +41,7 @@ static void on_failed(struct event *event)
     struct virtual_node *node = event->subject;
     if (!is_current(event) || node_defers(node, event))
         return;
-    engine_failed(node->engine, "the connection was refused or reset", node_clock_us(node));
+    engine_failed(node->engine, 0, "the connection was refused or reset", node_clock_us(node));
     node_turn(node);
 }
 
@@ -59,10 +59,10 @@ static void on_answered(struct event *event)
         for (size_t i = 0; i < reply.count; i++)
             items[i] = item_take(&rest);
         reply.items = items;
-        engine_replied(node->engine, reply, node_clock_us(node));
+        engine_replied(node->engine, 0, reply, node_clock_us(node));
         free(items);
     } else {
-        engine_connected(node->engine, node_clock_us(node));
+        engine_connected(node->engine, 0, node_clock_us(node));
     }
     node_turn(node);
 }
@@ -107,8 +107,9 @@ static void send_up(struct virtual_node *node, struct str bytes)
           event_new(on_reaching_redis, node, tag_of(&node->connection), bytes));
 }
 
-void connection_open(void *context)
+void connection_open(void *context, size_t lane)
 {
+    (void)lane;
     struct virtual_node *node = context;
     node->connection = (struct connection){
         .number = node->connection.number + 1,
@@ -119,8 +120,9 @@ void connection_open(void *context)
     send_up(node, STR(""));
 }
 
-void connection_send(void *context, const struct script_call *call)
+void connection_send(void *context, size_t lane, const struct script_call *call)
 {
+    (void)lane;
     struct virtual_node *node = context;
     struct buf *bytes = &node->world->scratch;
     bytes->len = 0;
@@ -130,8 +132,9 @@ void connection_send(void *context, const struct script_call *call)
     send_up(node, buf_str(bytes));
 }
 
-void connection_close(void *context)
+void connection_close(void *context, size_t lane)
 {
+    (void)lane;
     ((struct virtual_node *)context)->connection.is_open = false;
 }
 

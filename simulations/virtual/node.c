@@ -120,6 +120,7 @@ static void start_engine(struct virtual_node *node)
     };
     struct engine_host host = {.context = node, .seed = rng_next(&world->rng), .save = save_page};
     if (scenario->has_redis) {
+        host.lane_count = 1;
         host.connect = connection_open;
         host.send = connection_send;
         host.disconnect = connection_close;

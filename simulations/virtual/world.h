@@ -92,8 +92,8 @@ bool node_defers(struct virtual_node *node, const struct event *event);
 void node_check(struct virtual_node *node, const struct arrival *arrival, bool peek);
 
 /* connection.c: three hooks of the engine, whose context is the node. */
-void connection_open(void *context);
-void connection_send(void *context, const struct script_call *call);
-void connection_close(void *context);
+void connection_open(void *context, size_t lane);
+void connection_send(void *context, size_t lane, const struct script_call *call);
+void connection_close(void *context, size_t lane);
 /* The Redis process has ended. */
 void connection_reset(struct virtual_node *node);

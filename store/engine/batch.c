@@ -4,7 +4,7 @@
  * the same form a run, which the script decides in one step.
  *
  *     keys       the marker, then each distinct counter
- *     argument   wary[1] timings, then for each limit of each run:
+ *     argument   pauses known[6] wary[1] timings, then for each limit of each run:
  *                key number[2] timing[2] size[6] cost[6] checks[2] spends[1]
  *                where `checks` is 0 on all but the run's last limit
  *     reply      for each run not wholly admitted: run[2] admitted[2];
@@ -24,103 +24,113 @@ enum {
     REFUSAL_SIZE = 4,
 };
 
-static struct str keep(struct buf *text, struct str string)
+/* The size that an advisory charge is held to, and the count of pauses that lets any pass. */
+#define ADVISORY_SIZE (COUNTER_AMOUNT_MAX - RULE_LIMIT_MAX)
+#define ANY_PAUSES ((UINT64_C(1) << 48) - 1)
+
+static struct str keep(struct buf *storage, struct str bytes)
 {
-    struct str kept = {text->data + text->len, string.len};
-    buf_add(text, string);
+    struct str kept = {storage->data + storage->len, bytes.len};
+    buf_add(storage, bytes);
     return kept;
 }
 
-void batch_add(struct engine *engine, const struct check *check)
+void batch_add(struct lane *lane, const struct check *check)
 {
-    struct list *spare = list_pop(&engine->spare);
+    struct engine *engine = lane->engine;
+    struct list *spare = list_pop(&engine->spare_checks);
     struct check *copy = spare ? check_of(spare) : mem_alloc(sizeof *copy);
     engine->spare_count -= spare != NULL;
-    memcpy(copy, check,
-           offsetof(struct check, charges) + check->charge_count * sizeof *check->charges);
+    memcpy(copy, check, offsetof(struct check, storage));
 
-    copy->text.len = 0;
-    buf_reserve(&copy->text, check->key.len + check->caller.len + check->request_id.len);
-    copy->key = keep(&copy->text, check->key);
-    copy->caller = keep(&copy->text, check->caller);
-    copy->request_id = keep(&copy->text, check->request_id);
+    struct buf *storage = &copy->storage;
+    struct str charges = {(const char *)check->charges,
+                          check->charge_count * sizeof(struct charge)};
+    storage->len = 0;
+    copy->charges = (void *)buf_reserve(storage, charges.len + check->key.len + check->caller.len +
+                                                     check->request_id.len);
+    keep(storage, charges);
+    copy->key = keep(storage, check->key);
+    copy->caller = keep(storage, check->caller);
+    copy->request_id = keep(storage, check->request_id);
     client_retain(copy->client);
     for (size_t i = 0; i < copy->charge_count; i++)
         copy->charges[i].tally->mirror->pins++;
 
-    list_push(&engine->waiting, &copy->link);
-    engine->waiting_count++;
+    list_push(&lane->waiting, &copy->link);
+    lane->waiting_count++;
     engine->pending_count++;
     engine->expiry_due_us = MIN(engine->expiry_due_us, copy->deadline_us);
 }
 
 static void free_check(struct check *check)
 {
-    buf_free(&check->text);
+    buf_free(&check->storage);
     free(check);
 }
 
 /* Ends a check that is in no list, answering it without Redis if nothing else has. */
-static void finish(struct engine *engine, struct check *check)
+static void finish(struct lane *lane, struct check *check)
 {
     if (check->done)
-        decide_without_redis(engine, check);
+        decide_without_redis(lane->engine, check);
     for (size_t i = 0; i < check->charge_count; i++)
         check->charges[i].tally->mirror->pins--;
     client_release(check->client);
-    engine->pending_count--;
-    if (engine->spare_count == SPARE_CHECKS_MAX) {
+    lane->engine->pending_count--;
+    if (lane->engine->spare_count == SPARE_CHECKS_MAX) {
         free_check(check);
     } else {
-        list_push(engine->spare.next, &check->link);
-        engine->spare_count++;
+        list_push(lane->engine->spare_checks.next, &check->link);
+        lane->engine->spare_count++;
     }
 }
 
-static struct check *take_waiting(struct engine *engine, struct list *link)
+static struct check *take_waiting(struct lane *lane, struct list *link)
 {
     list_remove(link);
-    engine->waiting_count--;
+    lane->waiting_count--;
     return check_of(link);
 }
 
-void batch_give_up(struct engine *engine)
+void batch_give_up(struct lane *lane)
 {
-    while (engine->waiting_count)
-        finish(engine, take_waiting(engine, engine->waiting.next));
+    while (lane->waiting_count)
+        finish(lane, take_waiting(lane, lane->waiting.next));
 }
 
-void batch_free(struct engine *engine)
+void batch_free_spares(struct engine *engine)
 {
-    batch_give_up(engine);
-    for (struct list *link; (link = list_pop(&engine->spare));)
+    for (struct list *link; (link = list_pop(&engine->spare_checks));)
         free_check(check_of(link));
 }
 
-static bool is_held_for_restore(const struct engine *engine, const struct check *check)
+static bool is_held_for_restore(const struct lane *lane, const struct check *check)
 {
     for (size_t i = 0; check->client->fail_closed && i < check->charge_count; i++)
-        if (sync_holds(engine, timing_lifetime_ms(&check->charges[i].tally->meter->timing)))
+        if (sync_holds(lane, check->charges[i].tally->meter->lifetime_ms))
             return true;
     return false;
 }
 
 /* Moves the checks of the next call to `batch`. Their counters are settled first. */
-static void gather(struct engine *engine, struct list *batch)
+static void gather(struct lane *lane, struct list *batch)
 {
     size_t charges = 0;
-    while (engine->waiting_count && charges < BATCH_CHARGES_MAX) {
-        struct check *check = take_waiting(engine, engine->waiting.next);
-        if (is_held_for_restore(engine, check)) {
-            finish(engine, check);
+    bool waited = check_of(lane->waiting.next)->arrived_us < lane->sync.sent_us;
+    while (lane->waiting_count && charges < BATCH_CHARGES_MAX &&
+           (!waited || check_of(lane->waiting.next)->arrived_us < lane->sync.sent_us)) {
+        struct check *check = take_waiting(lane, lane->waiting.next);
+        if (decide_if_barred(lane->engine, check) || is_held_for_restore(lane, check)) {
+            finish(lane, check);
             continue;
         }
         for (size_t i = 0; i < check->charge_count; i++)
-            settle_include(engine, check->charges[i].tally->mirror);
+            settle_include(lane, check->charges[i].tally->mirror);
         charges += check->charge_count;
         list_push(batch, &check->link);
     }
-    settle_send(engine);
+    settle_send(lane);
 }
 
 static bool asks_the_same(const struct check *a, const struct check *b)
@@ -129,64 +139,87 @@ static bool asks_the_same(const struct check *a, const struct check *b)
            memcmp(a->charges, b->charges, a->charge_count * sizeof *a->charges) == 0;
 }
 
-static void add_run(struct command *command, struct call *call, const struct check *check,
-                    size_t length)
+static void add_run(struct lane *lane, struct call *call, const struct check *check, size_t length)
 {
+    struct command *command = &lane->engine->command;
     for (size_t i = 0; i < check->charge_count; i++) {
         const struct charge *charge = &check->charges[i];
         struct mirror *mirror = charge->tally->mirror;
         if (mirror->call_serial != command->serial) {
-            command_add_counter(command, charge->tally);
+            name_counter(lane, charge->tally, &command->names);
+            command_end_key(command);
             tallies_push(&call->tallies, charge->tally);
             mirror->call_serial = command->serial;
             mirror->call_index = (uint16_t)command->key_count;
         }
         bytes_add(&command->items, 2, mirror->call_index);
-        bytes_add(&command->items, 2, command_timing(command, charge->tally->meter));
-        bytes_add(&command->items, COUNTER_FIELD_SIZE, charge->size);
+        bytes_add(&command->items, 2, command_timing(command, charge->tally->meter, charge->drain));
+        bytes_add(&command->items, COUNTER_FIELD_SIZE,
+                  charge->advisory ? ADVISORY_SIZE : charge->size);
         bytes_add(&command->items, COUNTER_FIELD_SIZE, charge->cost);
         bytes_add(&command->items, 2, i + 1 == check->charge_count ? length : 0);
         bytes_add(&command->items, 1, !check->peek);
     }
 }
 
-static void send_batch(struct engine *engine)
+/* A calendar's timing is wrong once its period has ended, so the call must come back unrun. */
+static int64_t latest_us(struct lane *lane, const struct check *check)
+{
+    int64_t latest_us = check->deadline_us;
+    for (size_t i = 0; i < check->charge_count; i++) {
+        struct meter *meter = check->charges[i].tally->meter;
+        if (meter->until_ms == CLOCK_NEVER)
+            continue;
+        if (lane_moment(lane).redis_ms >= meter->until_ms)
+            meter->timing = timing_of(&check->charges[i].limit->rule, lane_moment(lane).redis_ms,
+                                      &meter->until_ms);
+        latest_us = MIN(latest_us, (meter->until_ms - 1) * US_PER_MS - lane->link.offset_us);
+    }
+    return latest_us;
+}
+
+static void send_batch(struct lane *lane)
 {
     struct list batch;
     list_init(&batch);
-    gather(engine, &batch);
+    gather(lane, &batch);
     if (list_is_empty(&batch))
         return;
 
-    struct call *call = link_next_call(engine);
+    struct call *call = link_next_call(lane);
     list_push_all(&call->checks, &batch);
-    command_begin(&engine->command);
+    struct command *command = command_begin(lane);
     int64_t deadline_us = CLOCK_NEVER;
     bool any_closed = false;
     uint16_t run = 0;
     size_t length = 0;
     LIST_EACH (link, &call->checks) {
         struct check *check = check_of(link);
-        deadline_us = MIN(deadline_us, check->deadline_us);
+        int64_t check_us = latest_us(lane, check);
+        deadline_us = MIN(deadline_us, check_us);
         any_closed |= check->client->fail_closed;
         check->run = run;
         length++;
         if (link->next == &call->checks || !asks_the_same(check, check_of(link->next))) {
-            add_run(&engine->command, call, check, length);
+            add_run(lane, call, check, length);
             run++;
             length = 0;
         }
     }
+    /* A check need not obey a pause that came after it. Were it to, a stream of pauses could turn
+     * it back for ever. So a batch that has waited through a whole sync goes regardless. */
+    bool waited = check_of(call->checks.prev)->arrived_us < lane->sync.sent_us;
+    bytes_add(&command->argument, COUNTER_FIELD_SIZE, waited ? ANY_PAUSES : lane->sync.pauses_read);
     /* An eviction leaves the marker in place. Waiting for the next sync to find it would be too
      * late for a fail-closed client, so the script looks for itself. */
-    bytes_add(&engine->command.argument, 1, any_closed && engine->sync.evicts);
-    link_send(engine, SCRIPT_CHECK, deadline_us);
+    bytes_add(&command->argument, 1, any_closed && lane->sync.evicts);
+    link_send(lane, SCRIPT_CHECK, deadline_us);
 }
 
-bool batch_apply(struct engine *engine, struct call *call, struct outcome *outcome)
+bool batch_apply(struct lane *lane, struct call *call, struct outcome *outcome)
 {
     struct str refusals = outcome->heading.rest;
-    if (refusals.len % REFUSAL_SIZE || !settle_see(engine, call, outcome))
+    if (refusals.len % REFUSAL_SIZE || !settle_see_all(lane, call, outcome))
         return false;
 
     size_t run = SIZE_MAX;
@@ -198,26 +231,26 @@ bool batch_apply(struct engine *engine, struct call *call, struct outcome *outco
             bool cut_short = refusals.len && bytes_get(refusals.data, 2) == run;
             admissions = cut_short ? bytes_take(&refusals, REFUSAL_SIZE) >> 16 : SIZE_MAX;
         }
-        decide_shared(engine, check, admissions > 0, outcome->redis_ms);
+        decide_shared(lane->engine, check, admissions > 0, outcome->redis_ms);
         admissions -= admissions > 0;
-        finish(engine, check);
+        finish(lane, check);
     }
     return true;
 }
 
-void batch_abandon(struct engine *engine, struct call *call, bool may_have_run)
+void batch_abandon(struct lane *lane, struct call *call, bool may_have_run)
 {
-    struct list *place = engine->waiting.next;
+    struct list *place = lane->waiting.next;
     for (struct list *link; (link = list_pop(&call->checks));) {
         struct check *check = check_of(link);
         if (may_have_run || !check->done) {
-            finish(engine, check); /* sent again, it could be charged twice */
+            finish(lane, check); /* sent again, it could be charged twice */
             continue;
         }
-        while (place != &engine->waiting && check_of(place)->arrived_us < check->arrived_us)
+        while (place != &lane->waiting && check_of(place)->arrived_us < check->arrived_us)
             place = place->next;
         list_push(place, link);
-        engine->waiting_count++;
+        lane->waiting_count++;
     }
 }
 
@@ -229,39 +262,37 @@ static bool is_overdue(struct engine *engine, const struct check *check)
     return false;
 }
 
-/* Answers the checks whose time is up. One that was sent stays in its call, to match the reply. */
-static void expire(struct engine *engine)
+/* One that was sent stays in its call, to match the reply. */
+void batch_expire(struct engine *engine)
 {
-    const struct link *redis = &engine->link;
     engine->expiry_due_us = CLOCK_NEVER;
-    for (size_t i = 0; i < redis->call_count; i++) {
-        LIST_EACH (link, &redis->calls[(redis->oldest_call + i) % CALLS_MAX].checks) {
-            if (check_of(link)->done && is_overdue(engine, check_of(link)))
-                decide_without_redis(engine, check_of(link));
+    EACH_LANE (lane, engine) {
+        for (size_t i = 0; i < lane->link.call_count; i++) {
+            LIST_EACH (link, &lane->link.calls[(lane->link.oldest_call + i) % CALLS_MAX].checks) {
+                if (check_of(link)->done && is_overdue(engine, check_of(link)))
+                    decide_without_redis(engine, check_of(link));
+            }
         }
-    }
-    LIST_EACH (link, &engine->waiting) {
-        if (is_overdue(engine, check_of(link)))
-            finish(engine, take_waiting(engine, link));
+        LIST_EACH (link, &lane->waiting) {
+            if (is_overdue(engine, check_of(link)))
+                finish(lane, take_waiting(lane, link));
+        }
     }
 }
 
-static int64_t send_due_us(struct engine *engine)
+static int64_t send_due_us(struct lane *lane)
 {
-    if (!engine->waiting_count || !link_has_room(engine, 2))
+    if (!lane->waiting_count || !link_has_room(lane, 2))
         return CLOCK_NEVER;
-    if (!engine->link.in_flight[SCRIPT_CHECK] || engine->waiting_count >= BATCH_CHARGES_MAX)
-        return engine->now_us;
-    const struct check *oldest = check_of(engine->waiting.next);
+    if (!lane->link.in_flight[SCRIPT_CHECK] || lane->waiting_count >= BATCH_CHARGES_MAX)
+        return lane->engine->now_us;
+    const struct check *oldest = check_of(lane->waiting.next);
     return oldest->arrived_us + (oldest->deadline_us - oldest->arrived_us) / PATIENCE_DIVISOR;
 }
 
-int64_t batch_tick(struct engine *engine)
+int64_t batch_tick(struct lane *lane)
 {
-    if (engine->now_us >= engine->expiry_due_us)
-        expire(engine);
-    while (send_due_us(engine) <= engine->now_us)
-        send_batch(engine);
-    int64_t due_us = send_due_us(engine);
-    return MIN(due_us, engine->expiry_due_us);
+    while (send_due_us(lane) <= lane->engine->now_us)
+        send_batch(lane);
+    return send_due_us(lane);
 }

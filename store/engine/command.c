@@ -1,10 +1,74 @@
 /* Key names and the frame of a call, as store/script.h gives them. */
 #include <assert.h>
+#include <sodium.h>
 
 #include "store/engine/state.h"
 
 /* The argument's first fields, which command_finish() fills in. */
 enum { DEADLINE_AT = 1, EPOCH_AT = DEADLINE_AT + COUNTER_FIELD_SIZE, HEADING_SIZE = EPOCH_AT + 8 };
+
+const char script_tags[SCRIPT_TAGS][3] = {"lb", "kz", "yx", "cb", "zx", "hz",
+                                          "mz", "jb", "wa", "sy", "nz", "ib"};
+
+static bool is_clustered(const struct lane *lane)
+{
+    return lane->engine->host.lane_count > 1;
+}
+
+static void name_slot(const struct lane *lane, size_t client_tag, struct buf *out)
+{
+    const char *tag = script_tags[is_clustered(lane) ? lane->index : client_tag];
+    const char braced[] = {'{', tag[0], tag[1], '}'};
+    buf_add(out, buf_str(&lane->engine->command.prefix));
+    buf_add(out, (struct str){braced, sizeof braced});
+}
+
+static void name_tally(const struct tally *tally, struct buf *out)
+{
+    buf_add_char(out, ':');
+    buf_add(out, tally->meter->id);
+    buf_add_char(out, ':');
+    buf_add(out, tally_key(tally));
+}
+
+void name_control(const struct lane *lane, struct str name, struct buf *out)
+{
+    if (is_clustered(lane))
+        name_slot(lane, 0, out);
+    else
+        buf_add(out, buf_str(&lane->engine->command.prefix));
+    buf_add(out, name);
+}
+
+void name_counter(const struct lane *lane, const struct tally *tally, struct buf *out)
+{
+    name_slot(lane, tally->meter->tag, out);
+    name_tally(tally, out);
+}
+
+void name_base(const struct lane *lane, const struct tally *tally, struct buf *out)
+{
+    name_slot(lane, tally->meter->tag, out);
+    buf_add(out, STR("base"));
+    buf_add_decimal(out, lane->epoch.id);
+    name_tally(tally, out);
+}
+
+void name_receipt(const struct lane *lane, const struct tally *tally, struct buf *out)
+{
+    name_slot(lane, tally->meter->tag, out);
+    buf_add(out, STR("paid:"));
+    buf_add_decimal(out, tally->mirror->debt_id);
+}
+
+void name_by_id(const struct lane *lane, struct str client, struct str kind, const uint8_t *id,
+                struct buf *out)
+{
+    char hex[2 * MEMO_ID_SIZE + 1];
+    name_slot(lane, tag_of_client(client), out);
+    buf_add(out, kind);
+    buf_add(out, str_from(sodium_bin2hex(hex, sizeof hex, id, MEMO_ID_SIZE)));
+}
 
 void command_init(struct command *command, const char *cluster)
 {
@@ -20,90 +84,34 @@ void command_free(struct command *command)
     buf_free(&command->items);
 }
 
-/* Ends the key whose name was just appended. Until command_finish(), `len` is where it ends. */
-static void end_key(struct command *command)
+/* Until command_finish(), a key's `len` is where it ends, since `names` may yet move. */
+void command_end_key(struct command *command)
 {
     assert(command->key_count < SCRIPT_KEYS_MAX);
     command->keys[command->key_count++].len = command->names.len;
 }
 
-void command_add_key(struct command *command, struct str name)
+struct command *command_begin(struct lane *lane)
 {
-    buf_add(&command->names, name);
-    end_key(command);
-}
-
-void command_begin(struct command *command)
-{
+    struct command *command = &lane->engine->command;
     command->serial++;
     command->key_count = command->timing_count = 0;
     command->names.len = command->argument.len = command->timings.len = command->items.len = 0;
     buf_reserve(&command->argument, HEADING_SIZE);
     command->argument.len = HEADING_SIZE;
-    buf_add(&command->names, buf_str(&command->prefix));
-    command_add_key(command, STR("epoch"));
+    name_control(lane, STR("epoch"), &command->names);
+    command_end_key(command);
+    return command;
 }
 
-void command_add_register(struct command *command)
+uint16_t command_timing(struct command *command, struct meter *meter, uint64_t drain)
 {
-    buf_add(&command->names, buf_str(&command->prefix));
-    command_add_key(command, STR("nodes"));
-}
-
-static void name_slot(const struct command *command, const struct tally *tally, struct buf *out)
-{
-    const char tag[] = {'{', tally->meter->tag, '}'};
-    buf_add(out, buf_str(&command->prefix));
-    buf_add(out, (struct str){tag, sizeof tag});
-}
-
-static void name_tally(const struct tally *tally, struct buf *out)
-{
-    buf_add_char(out, ':');
-    buf_add(out, tally->meter->id);
-    buf_add_char(out, ':');
-    buf_add(out, tally_key(tally));
-}
-
-void command_name_counter(const struct command *command, const struct tally *tally, struct buf *out)
-{
-    name_slot(command, tally, out);
-    name_tally(tally, out);
-}
-
-void command_name_receipt(const struct command *command, const struct tally *tally, struct buf *out)
-{
-    name_slot(command, tally, out);
-    buf_add(out, STR("paid:"));
-    buf_add_decimal(out, tally->mirror->debt_id);
-}
-
-void command_add_counter(struct command *command, const struct tally *tally)
-{
-    command_name_counter(command, tally, &command->names);
-    end_key(command);
-}
-
-void command_add_base(struct command *command, const struct tally *tally)
-{
-    name_slot(command, tally, &command->names);
-    buf_add(&command->names, STR("base"));
-    name_tally(tally, &command->names);
-    end_key(command);
-}
-
-void command_add_receipt(struct command *command, const struct tally *tally)
-{
-    command_name_receipt(command, tally, &command->names);
-    end_key(command);
-}
-
-uint16_t command_timing(struct command *command, struct meter *meter)
-{
-    if (meter->call_serial != command->serial) {
+    if (meter->call_serial != command->serial || meter->call_drain != drain) {
+        struct timing timing = meter_timing(meter, drain);
+        timing_encode(&timing, &command->timings);
         meter->call_serial = command->serial;
+        meter->call_drain = drain;
         meter->call_index = ++command->timing_count;
-        timing_encode(&meter->timing, &command->timings);
     }
     return meter->call_index;
 }
@@ -115,7 +123,7 @@ struct script_call command_finish(struct command *command, enum script_operation
     bytes_put(argument->data, 1, operation);
     bytes_put(argument->data + DEADLINE_AT, COUNTER_FIELD_SIZE, (uint64_t)deadline_ms);
     bytes_put(argument->data + EPOCH_AT, 8, epoch);
-    if (operation != SCRIPT_SYNC) {
+    if (operation == SCRIPT_CHECK || operation == SCRIPT_SETTLE) {
         bytes_add(argument, 2, command->timing_count);
         buf_add(argument, buf_str(&command->timings));
         buf_add(argument, buf_str(&command->items));

@@ -3,11 +3,15 @@
  * A page is a version[1] and then records, each a type[1] and its fields (store/script.h has the
  * notation). A record holds the whole state of its subject, so the last one read is the truth.
  *
- *     node     epoch[8] restored[8] admitted_ms[6] offset_us[8]
+ *     node     count[1] of ticket keys[32],
+ *              count[1] of lanes: epoch[8] restored[8] admitted_ms[6] offset_us[8]
  *     roster   length[4], then what roster_save() writes
  *     meter    id (a run) timing fail_closed[1]
- *     tally    of the last meter: key (a run) fullness[1] own (a run) mirrored[1],
- *              and if so: epoch[8] debt[8] seen (a run) owed (a run)
+ *     tally    of the last meter: key (a run) fullness[1] own (a run) mirrored[1], and if so:
+ *              lane[1] epoch[8] debt[8], drain[6] for a bucket, seen (a run) owed (a run)
+ *     pause    until_ms[6] subject (a run)
+ *     errand   lane[1] fail_closed[1] keep_until_ms[6] keys (a run) argument (a run); one that was
+ *              done since is simply done again
  *
  * Local spending, a fail-closed admission and a key's exhaustion are saved before their replies.
  * Anything else that was seen waits for the sweep, as Redis and the other nodes hold it too. */
@@ -17,14 +21,11 @@
 #include "store/engine/state.h"
 
 enum {
-    LEDGER_VERSION = 1,
     PAGE_SIZE_GOAL = 1024 * 1024,
     SWEEP_STEP_BUCKETS = 2048, /* a fraction of a millisecond, in a full table */
     SWEEP_LAP_MS = 10000,
     REWRITE_LAP_MS = 2000,
 };
-
-enum record { RECORD_NODE = 1, RECORD_ROSTER, RECORD_METER, RECORD_TALLY };
 
 static struct buf *begin_record(struct ledger *ledger, enum record type)
 {
@@ -46,10 +47,16 @@ static void end_page(struct engine *engine)
 static void save_node(struct engine *engine)
 {
     struct buf *out = begin_record(&engine->ledger, RECORD_NODE);
-    bytes_add(out, 8, engine->epoch.id);
-    bytes_add(out, 8, engine->epoch.restored);
-    bytes_add(out, COUNTER_FIELD_SIZE, (uint64_t)engine->epoch.admitted_ms);
-    bytes_add(out, 8, (uint64_t)engine->link.offset_us);
+    const struct ticket_key_list *keys = &engine->ticket_keys.agreed;
+    bytes_add(out, 1, keys->count);
+    buf_add(out, (struct str){(const char *)keys->keys, keys->count * TICKET_KEY_SIZE});
+    bytes_add(out, 1, engine->host.lane_count);
+    EACH_LANE (lane, engine) {
+        bytes_add(out, 8, lane->epoch.id);
+        bytes_add(out, 8, lane->epoch.restored);
+        bytes_add(out, COUNTER_FIELD_SIZE, (uint64_t)lane->epoch.admitted_ms);
+        bytes_add(out, 8, (uint64_t)lane->link.offset_us);
+    }
     engine->ledger.node_unsaved = false;
 }
 
@@ -61,6 +68,42 @@ static void save_roster(struct engine *engine)
     roster_save(&engine->roster, out);
     bytes_put(out->data + start, 4, out->len - start - 4);
     engine->ledger.roster_saved = engine->roster.changes;
+}
+
+static size_t saved_lane(const struct engine *engine, size_t lane)
+{
+    return engine->host.lane_count > 1 ? lane : LEDGER_ONLY_LANE;
+}
+
+static void end_record(struct engine *engine)
+{
+    if (engine->ledger.page.len >= PAGE_SIZE_GOAL)
+        end_page(engine);
+}
+
+void ledger_save_pause(struct engine *engine, struct str subject, int64_t until_ms)
+{
+    if (!engine->host.save)
+        return;
+    struct buf *out = begin_record(&engine->ledger, RECORD_PAUSE);
+    bytes_add(out, COUNTER_FIELD_SIZE, (uint64_t)until_ms);
+    bytes_add_run(out, subject);
+    end_record(engine);
+}
+
+void ledger_save_errand(struct lane *lane, struct errand *errand)
+{
+    struct engine *engine = lane->engine;
+    if (!engine->host.save)
+        return;
+    struct buf *out = begin_record(&engine->ledger, RECORD_ERRAND);
+    bytes_add(out, 1, saved_lane(engine, lane->index));
+    bytes_add(out, 1, errand->fail_closed);
+    bytes_add(out, COUNTER_FIELD_SIZE, (uint64_t)errand->keep_until_ms);
+    bytes_add_run(out, buf_str(&errand->keys));
+    bytes_add_run(out, buf_str(&errand->argument));
+    errand->saved = true;
+    end_record(engine);
 }
 
 static void save_tally(struct engine *engine, struct tally *tally)
@@ -79,14 +122,16 @@ static void save_tally(struct engine *engine, struct tally *tally)
     counter_encode(&tally->own, out);
     bytes_add(out, 1, tally->mirror != NULL);
     if (tally->mirror) {
+        bytes_add(out, 1, saved_lane(engine, tally->mirror->lane));
         bytes_add(out, 8, tally->mirror->epoch);
         bytes_add(out, 8, tally->mirror->debt_id);
+        if (tally->meter->timing.period_ms)
+            bytes_add(out, COUNTER_FIELD_SIZE, tally->mirror->drain);
         counter_encode(&tally->mirror->seen, out);
         counter_encode(&tally->mirror->owed, out);
     }
     tally->unsaved = false;
-    if (out->len >= PAGE_SIZE_GOAL)
-        end_page(engine);
+    end_record(engine);
 }
 
 void ledger_note(struct engine *engine, struct tally *tally, bool urgent)
@@ -127,7 +172,7 @@ static void visit(void *context, struct tally *tally)
 /* The clock's offset and the peers' silences change too often to be saved each time. */
 static void note_drift(struct engine *engine)
 {
-    engine->ledger.node_unsaved |= engine->epoch.id != 0;
+    engine->ledger.node_unsaved |= engine->host.lane_count > 0;
     engine->roster.changes += engine->roster.peers.count > 0;
 }
 
@@ -137,8 +182,8 @@ static void sweep(struct engine *engine)
     size_t buckets = engine->table.bucket_count;
     size_t step = engine->table.count ? SWEEP_STEP_BUCKETS : buckets;
     step = MIN(step, buckets - ledger->sweep_at);
-    table_sweep(&engine->table, ledger->sweep_at, ledger->sweep_at + step, engine_moment(engine),
-                visit, engine);
+    table_sweep(&engine->table, ledger->sweep_at, ledger->sweep_at + step,
+                engine_moment(engine, NULL), visit, engine);
     ledger->sweep_at = (ledger->sweep_at + step) % buckets;
     ledger->rewrite_left -= MIN(step, ledger->rewrite_left);
     if (!ledger->sweep_at)
@@ -159,8 +204,8 @@ int64_t ledger_tick(struct engine *engine)
 void ledger_close(struct engine *engine)
 {
     if (engine->host.save)
-        table_sweep(&engine->table, 0, engine->table.bucket_count, engine_moment(engine), visit,
-                    engine);
+        table_sweep(&engine->table, 0, engine->table.bucket_count, engine_moment(engine, NULL),
+                    visit, engine);
     note_drift(engine);
     ledger_flush(engine);
     buf_free(&engine->ledger.page);
@@ -172,107 +217,16 @@ void engine_rewrite(struct engine *engine)
     assert(engine->host.save);
     engine->ledger.rewrite_left = engine->table.bucket_count;
     engine->ledger.sweep_due_us = 0;
+    engine->ledger.node_unsaved = true;
     note_drift(engine);
+    pauses_save(engine);
+    EACH_LANE (lane, engine)
+        for (size_t i = 0; i < COUNT_OF(lane->deferred); i++)
+            LIST_EACH (link, &lane->deferred[i])
+                ledger_save_errand(lane, CONTAINER_OF(link, struct errand, link));
 }
 
 bool engine_is_rewriting(const struct engine *engine)
 {
     return engine->ledger.rewrite_left > 0;
-}
-
-static bool load_node(struct engine *engine, struct bytes_reader *reader)
-{
-    engine->roster.epoch = engine->epoch.id = bytes_read(reader, 8);
-    engine->epoch.restored = bytes_read(reader, 8);
-    engine->epoch.admitted_ms = (int64_t)bytes_read(reader, COUNTER_FIELD_SIZE);
-    engine->link.offset_us = (int64_t)bytes_read(reader, 8);
-    /* Redis may have been rewound while this node was down. */
-    engine->sync.returning = true;
-    return true;
-}
-
-static bool load_roster(struct engine *engine, struct bytes_reader *reader)
-{
-    struct str saved = {NULL, bytes_read(reader, 4)};
-    if (saved.len > reader->rest.len)
-        return false;
-    saved.data = reader->rest.data;
-    reader->rest = str_skip(reader->rest, saved.len);
-    return roster_load(&engine->roster, saved);
-}
-
-static struct meter *load_meter(struct engine *engine, struct bytes_reader *reader)
-{
-    struct timing timing;
-    struct str id = bytes_read_run(reader);
-    bool sound = timing_decode(&timing, reader);
-    bool fail_closed = bytes_read(reader, 1);
-    if (!sound || reader->failed || !id.len)
-        return NULL;
-    struct meter *meter = table_meter(&engine->table, id);
-    meter->timing = timing;
-    meter->fail_closed = fail_closed;
-    return meter;
-}
-
-static bool load_counter(struct counter *counter, struct bytes_reader *reader)
-{
-    struct str stored = bytes_read_run(reader);
-    if (!counter_is_encoding(stored))
-        return false;
-    counter_decode(counter, stored);
-    return true;
-}
-
-static bool load_tally(struct engine *engine, struct meter *meter, struct bytes_reader *reader)
-{
-    struct table *table = &engine->table;
-    struct str key = bytes_read_run(reader);
-    if (!meter || key.len > POLICY_KEY_MAX)
-        return false;
-    struct tally *tally = table_tally(table, meter, key, engine_moment(engine).node_ms);
-    tally->barred = false;
-    tally->fullness = (uint8_t)bytes_read(reader, 1);
-    bool sound = load_counter(&tally->own, reader);
-    if (bytes_read(reader, 1)) {
-        struct mirror *mirror = table_mirror(table, tally);
-        table->debtors -= mirror->owed.count > 0;
-        mirror->epoch = bytes_read(reader, 8);
-        mirror->debt_id = bytes_read(reader, 8);
-        sound = sound && load_counter(&mirror->seen, reader) && load_counter(&mirror->owed, reader);
-        table->debtors += mirror->owed.count > 0;
-        settle_review(engine, mirror);
-    }
-    table_recount(table, tally);
-    table_trim(table, engine_moment(engine));
-    return sound;
-}
-
-bool engine_load(struct engine *engine, struct str page, int64_t now_us, struct error *error)
-{
-    engine->now_us = now_us;
-    struct bytes_reader reader = {page, false};
-    unsigned version = (unsigned)bytes_read(&reader, 1);
-    if (version != LEDGER_VERSION)
-        return error_set(error, "its format is version %u, and this release reads version %d",
-                         version, LEDGER_VERSION);
-
-    struct meter *meter = NULL;
-    while (reader.rest.len) {
-        uint64_t type = bytes_read(&reader, 1);
-        bool sound = false;
-        if (type == RECORD_NODE)
-            sound = load_node(engine, &reader);
-        else if (type == RECORD_ROSTER)
-            sound = load_roster(engine, &reader);
-        else if (type == RECORD_METER)
-            sound = (meter = load_meter(engine, &reader)) != NULL;
-        else if (type == RECORD_TALLY)
-            sound = load_tally(engine, meter, &reader);
-        if (!sound || reader.failed)
-            return error_set(error, "a record is malformed");
-    }
-    /* A tally may have been read before the record of a later epoch. */
-    settle_review_all(engine);
-    return true;
 }

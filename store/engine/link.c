@@ -1,4 +1,4 @@
-/* The connection to Redis, the calls in flight on it, and the circuit breaker.
+/* A lane's connection to Redis, the calls in flight on it, and the circuit breaker.
  *
  * Any failure ends the connection, so a late reply can never be taken for another call's. The next
  * attempt follows at once, until three in a row have failed. Then the breaker opens: checks stop
@@ -14,133 +14,144 @@ enum { FAILURES_TO_OPEN = 3 };
 
 #define PROBE_INTERVAL_US ((int64_t)PROBE_INTERVAL_MS * US_PER_MS)
 
-void link_init(struct engine *engine)
+void link_init(struct lane *lane)
 {
-    struct link *link = &engine->link;
-    link->state = engine->host.connect ? LINK_DOWN : LINK_ABSENT;
-    link->breaker_since_ms = engine_moment(engine).node_ms;
-    for (size_t i = 0; i < CALLS_MAX; i++)
-        list_init(&link->calls[i].checks);
+    for (size_t i = 0; i < CALLS_MAX; i++) {
+        list_init(&lane->link.calls[i].checks);
+        list_init(&lane->link.calls[i].errands);
+    }
 }
 
-int64_t link_timeout_us(const struct engine *engine)
+bool link_has_room(const struct lane *lane, size_t count)
 {
-    return engine->options.redis_timeout_ms * US_PER_MS;
+    const struct link *link = &lane->link;
+    return link->state == LINK_UP && !link->resume_us && link->call_count + count < CALLS_MAX;
 }
 
-bool link_has_room(const struct engine *engine, size_t count)
+struct call *link_next_call(struct lane *lane)
 {
-    /* One place is kept for the sync. */
-    return engine->link.state == LINK_UP && engine->link.call_count + count < CALLS_MAX;
-}
-
-struct call *link_next_call(struct engine *engine)
-{
-    struct link *link = &engine->link;
+    struct link *link = &lane->link;
     assert(link->call_count < CALLS_MAX);
     return &link->calls[(link->oldest_call + link->call_count) % CALLS_MAX];
 }
 
-void link_send(struct engine *engine, enum script_operation operation, int64_t deadline_us)
+void link_send(struct lane *lane, enum script_operation operation, int64_t deadline_us)
 {
-    struct link *link = &engine->link;
-    struct call *call = link_next_call(engine);
+    struct engine *engine = lane->engine;
+    struct link *link = &lane->link;
+    struct call *call = link_next_call(lane);
     call->operation = operation;
     call->sent_us = engine->now_us;
     link->call_count++;
     link->in_flight[operation]++;
-    link->calls_sent++;
+    engine->calls++;
 
     int64_t deadline_ms = (deadline_us + link->offset_us) / US_PER_MS;
     struct script_call sent =
-        command_finish(&engine->command, operation, deadline_ms, engine->epoch.id);
-    engine->host.send(engine->host.context, &sent);
+        command_finish(&engine->command, operation, deadline_ms, lane->epoch.id);
+    engine->host.send(engine->host.context, lane->index, &sent);
 }
 
 static void retire_oldest(struct link *link)
 {
     struct call *call = &link->calls[link->oldest_call];
-    assert(list_is_empty(&call->checks));
+    assert(list_is_empty(&call->checks) && list_is_empty(&call->errands));
     call->tallies.count = 0;
     link->in_flight[call->operation]--;
     link->oldest_call = (link->oldest_call + 1) % CALLS_MAX;
     link->call_count--;
 }
 
-static void abandon_oldest(struct engine *engine, bool may_have_run)
+static void abandon_oldest(struct lane *lane, bool may_have_run)
 {
-    struct call *call = &engine->link.calls[engine->link.oldest_call];
+    struct call *call = &lane->link.calls[lane->link.oldest_call];
     if (call->operation == SCRIPT_CHECK)
-        batch_abandon(engine, call, may_have_run);
+        batch_abandon(lane, call, may_have_run);
     else if (call->operation == SCRIPT_SETTLE)
-        settle_abandon(engine, call);
+        settle_abandon(lane, call);
+    else if (call->operation == SCRIPT_ERRANDS)
+        errand_abandon(lane, call, may_have_run);
     else
-        engine->sync.due_us = engine->sync.read_due_us = 0;
-    retire_oldest(&engine->link);
+        lane->sync.due_us = lane->sync.read_due_us = 0;
+    retire_oldest(&lane->link);
 }
 
-static void hang_up(struct engine *engine)
+static void hang_up(struct lane *lane)
 {
-    if (engine->link.state > LINK_DOWN) {
-        engine->host.disconnect(engine->host.context);
-        engine->link.state = LINK_DOWN;
+    if (lane->link.state != LINK_DOWN)
+        lane->engine->host.disconnect(lane->engine->host.context, lane->index);
+    lane->link.state = LINK_DOWN;
+    lane->link.resume_us = 0;
+    while (lane->link.call_count)
+        abandon_oldest(lane, true);
+}
+
+static void set_breaker(struct lane *lane, bool open)
+{
+    struct engine *engine = lane->engine;
+    lane->link.breaker_open = open;
+    lane->link.failures_in_a_row = 0;
+    engine->lanes_open = open ? engine->lanes_open + 1 : engine->lanes_open - 1;
+    if (engine->lanes_open == open)
+        engine->mode_since_ms = engine_now_ms(engine);
+    if (open) {
+        batch_give_up(lane);
+        errand_give_up(lane);
     }
-    while (engine->link.call_count)
-        abandon_oldest(engine, true);
 }
 
-void link_free(struct engine *engine)
+void link_free(struct lane *lane)
 {
-    hang_up(engine);
+    hang_up(lane);
+    set_breaker(lane, true);
     for (size_t i = 0; i < CALLS_MAX; i++)
-        free(engine->link.calls[i].tallies.items);
+        free(lane->link.calls[i].tallies.items);
 }
 
-static void set_breaker(struct engine *engine, bool open)
+static struct lane *enter(struct engine *engine, size_t index, int64_t now_us)
 {
-    engine->link.breaker_open = open;
-    engine->link.breaker_since_ms = engine_moment(engine).node_ms;
-    engine->link.failures_in_a_row = 0;
+    assert(index < engine->host.lane_count);
+    engine->now_us = MAX(engine->now_us, now_us);
+    return &engine->lanes[index];
 }
 
-void engine_failed(struct engine *engine, const char *why, int64_t now_us)
+void engine_failed(struct engine *engine, size_t index, const char *why, int64_t now_us)
 {
-    struct link *link = &engine->link;
-    engine->now_us = now_us;
-    bool is_news = strncmp(link->last_error, why, sizeof link->last_error - 1) != 0;
-    (void)snprintf(link->last_error, sizeof link->last_error, "%s", why);
-    link->failures++;
-    hang_up(engine);
-    engine->sync.returning = true;
+    struct lane *lane = enter(engine, index, now_us);
+    struct link *link = &lane->link;
+    uint64_t why_hash = hash_stable(str_from(why));
+    (void)snprintf(engine->last_error, sizeof engine->last_error, "%s", why);
+    engine->failures++;
+    hang_up(lane);
+    lane->sync.returning = true;
 
     if (link->breaker_open) {
-        if (is_news)
-            log_warn("Redis is still unavailable: %s", link->last_error);
-        link->due_us = link->dialed_us + PROBE_INTERVAL_US;
-    } else if (++link->failures_in_a_row < FAILURES_TO_OPEN) {
-        link->due_us = now_us;
-    } else {
-        log_warn("Redis is unavailable, so the breaker is open and the mode is fallback: %s",
-                 link->last_error);
-        set_breaker(engine, true);
-        link->trips++;
-        link->due_us = link->dialed_us + PROBE_INTERVAL_US;
-        roster_lose_redis(&engine->roster);
-        batch_give_up(engine);
+        if (why_hash != link->why_hash)
+            log_warn("%s is still unavailable: %s", lane->label, engine->last_error);
+    } else if (++link->failures_in_a_row == FAILURES_TO_OPEN) {
+        log_warn("%s is unavailable, so the breaker is open and the mode is fallback: %s",
+                 lane->label, engine->last_error);
+        engine->breaker_trips++;
+        roster_lose_redis(&engine->roster, index);
+        set_breaker(lane, true);
     }
+    link->why_hash = why_hash;
+    link->due_us = link->breaker_open ? link->dialed_us + PROBE_INTERVAL_US : engine->now_us;
 }
 
-void engine_connected(struct engine *engine, int64_t now_us)
+void engine_connected(struct engine *engine, size_t index, int64_t now_us)
 {
-    assert(engine->link.state == LINK_DIALING);
-    engine->now_us = now_us;
-    engine->link.state = LINK_GREETING;
+    struct link *link = &enter(engine, index, now_us)->link;
+    assert(link->state == LINK_DIALING);
+    link->state = LINK_GREETING;
 }
 
-void engine_skipped(struct engine *engine)
+void engine_skipped(struct engine *engine, size_t index, int64_t resume_us)
 {
-    assert(engine->link.call_count);
-    abandon_oldest(engine, false);
+    struct lane *lane = enter(engine, index, 0);
+    assert(lane->link.call_count);
+    abandon_oldest(lane, false);
+    lane->link.resume_us = MAX(lane->link.resume_us, MAX(resume_us, 1));
 }
 
 /* Redis read its clock between the sending and now, which bounds the offset on both sides. The
@@ -152,14 +163,14 @@ static void learn_offset(struct link *link, int64_t redis_us, int64_t sent_us, i
         link->offset_us = low_us;
 }
 
-static bool apply(struct engine *engine, struct call *call, struct outcome *outcome)
+static bool apply(struct lane *lane, struct call *call, struct outcome *outcome)
 {
-    struct link *link = &engine->link;
-    if (call->operation == SCRIPT_CHECK && !batch_apply(engine, call, outcome))
-        return false;
-    if (call->operation == SCRIPT_SETTLE && !settle_apply(engine, call, outcome))
-        return false;
-    if (call->operation == SCRIPT_SYNC && !sync_apply(engine, outcome))
+    struct link *link = &lane->link;
+    bool sound = call->operation == SCRIPT_CHECK     ? batch_apply(lane, call, outcome)
+                 : call->operation == SCRIPT_SETTLE  ? settle_apply(lane, call, outcome)
+                 : call->operation == SCRIPT_ERRANDS ? errand_apply(lane, call, outcome)
+                                                     : sync_apply(lane, outcome);
+    if (!sound)
         return false;
 
     if (link->state == LINK_UP) {
@@ -168,19 +179,19 @@ static bool apply(struct engine *engine, struct call *call, struct outcome *outc
     } else if (call->operation == SCRIPT_SYNC) {
         link->state = LINK_UP;
         if (link->breaker_open) {
-            log_info("Redis is back, so the breaker is closed and the mode is shared");
-            set_breaker(engine, false);
+            log_info("%s is back, so the breaker is closed and the mode is shared", lane->label);
+            set_breaker(lane, false);
         }
     }
     retire_oldest(link);
     return true;
 }
 
-void engine_replied(struct engine *engine, struct script_reply reply, int64_t now_us)
+void engine_replied(struct engine *engine, size_t index, struct script_reply reply, int64_t now_us)
 {
-    struct link *link = &engine->link;
+    struct lane *lane = enter(engine, index, now_us);
+    struct link *link = &lane->link;
     struct call *call = &link->calls[link->oldest_call];
-    engine->now_us = now_us;
 
     struct outcome outcome = {.heading = {reply.count ? reply.items[0] : STR(""), false}};
     uint64_t status = bytes_read(&outcome.heading, 1);
@@ -188,52 +199,57 @@ void engine_replied(struct engine *engine, struct script_reply reply, int64_t no
     bool sound = link->call_count && !outcome.heading.failed && status <= SCRIPT_STALE &&
                  redis_us < (uint64_t)1 << 53;
     if (sound) {
-        learn_offset(link, (int64_t)redis_us, call->sent_us, now_us);
+        learn_offset(link, (int64_t)redis_us, call->sent_us, engine->now_us);
+        outcome.sent_us = call->sent_us;
         outcome.redis_ms = (int64_t)redis_us / US_PER_MS;
         outcome.items = reply.items + 1;
         outcome.item_count = reply.count - 1;
         if (status == SCRIPT_DONE)
-            sound = apply(engine, call, &outcome);
+            sound = apply(lane, call, &outcome);
         else
-            abandon_oldest(engine, false);
+            abandon_oldest(lane, false);
     }
     if (!sound)
-        engine_failed(engine, "its reply is malformed", now_us);
+        engine_failed(engine, index, "its reply is malformed", now_us);
     else if (status == SCRIPT_STALE)
         link->state = LINK_GREETING;
 }
 
-static void dial(struct engine *engine)
+static void dial(struct lane *lane)
 {
     /* No check waits for a probe, so it may take longer; and so may the first attempt, which fills
      * the resolver's cache. */
-    struct link *link = &engine->link;
+    struct engine *engine = lane->engine;
+    struct link *link = &lane->link;
     bool patient = link->breaker_open || !link->dialed_us;
     link->state = LINK_DIALING;
     link->dialed_us = engine->now_us;
-    link->due_us = engine->now_us +
-                   (patient ? PROBE_INTERVAL_US : MIN(link_timeout_us(engine), PROBE_INTERVAL_US));
-    engine->host.connect(engine->host.context);
+    link->due_us = engine->now_us + (patient ? PROBE_INTERVAL_US
+                                             : MIN(engine_timeout_us(engine), PROBE_INTERVAL_US));
+    engine->host.connect(engine->host.context, lane->index);
 }
 
-int64_t link_due_us(const struct engine *engine)
+int64_t link_due_us(const struct lane *lane)
 {
-    const struct link *link = &engine->link;
-    if (link->state == LINK_DOWN || link->state == LINK_DIALING)
+    const struct link *link = &lane->link;
+    if (link->state <= LINK_DIALING)
         return link->due_us;
     if (link->call_count)
-        return link->calls[link->oldest_call].sent_us + link_timeout_us(engine);
-    return CLOCK_NEVER;
+        return link->calls[link->oldest_call].sent_us + engine_timeout_us(lane->engine);
+    return link->resume_us ? link->resume_us : CLOCK_NEVER;
 }
 
-void link_tick(struct engine *engine)
+void link_tick(struct lane *lane)
 {
-    struct link *link = &engine->link;
-    if (link->state > LINK_DOWN && engine->now_us >= link_due_us(engine))
-        engine_failed(engine,
-                      link->state == LINK_DIALING ? "connecting to it timed out"
-                                                  : "it did not answer within the timeout",
-                      engine->now_us);
-    if (link->state == LINK_DOWN && engine->now_us >= link->due_us)
-        dial(engine);
+    struct link *link = &lane->link;
+    int64_t now_us = lane->engine->now_us;
+    if (now_us < link_due_us(lane))
+        return;
+    if (link->state == LINK_DIALING)
+        engine_failed(lane->engine, lane->index, "connecting to it timed out", now_us);
+    else if (link->call_count)
+        engine_failed(lane->engine, lane->index, "it did not answer within the timeout", now_us);
+    link->resume_us = 0;
+    if (link->state == LINK_DOWN && now_us >= link->due_us)
+        dial(lane);
 }

@@ -13,6 +13,8 @@
 
 enum { BACKGROUND_COUNTERS = 128 }; /* about a millisecond of Redis's time */
 
+typedef void namer_fn(const struct lane *lane, const struct tally *tally, struct buf *out);
+
 static struct mirror *mirror_of(struct list *link)
 {
     return CONTAINER_OF(link, struct mirror, link);
@@ -27,15 +29,15 @@ void settle_init(struct settlement *settlement)
     }
 }
 
-static bool needs_restoring(const struct engine *engine, const struct mirror *mirror)
+static bool needs_restoring(const struct lane *lane, const struct mirror *mirror)
 {
-    return mirror->seen.count && mirror->epoch != engine->epoch.id;
+    return mirror->seen.count && mirror->epoch != lane->epoch.id;
 }
 
 /* A stretched counter is settled only to be written again, with its new expiry. */
-static bool needs_settling(const struct engine *engine, const struct mirror *mirror)
+static bool needs_settling(const struct lane *lane, const struct mirror *mirror)
 {
-    return mirror->owed.count || needs_restoring(engine, mirror) ||
+    return mirror->owed.count || needs_restoring(lane, mirror) ||
            (mirror->seen.count && mirror->stretch != mirror->tally->meter->stretch);
 }
 
@@ -45,76 +47,79 @@ static void file_under(struct list lists[2], struct mirror *mirror)
     list_push(&lists[mirror->tally->meter->fail_closed], &mirror->link);
 }
 
-void settle_review(struct engine *engine, struct mirror *mirror)
+void settle_review(struct lane *lane, struct mirror *mirror)
 {
-    struct settlement *settlement = &engine->settlement;
+    struct settlement *settlement = &lane->settlement;
     if (!mirror->settling)
-        file_under(needs_settling(engine, mirror) ? settlement->unsettled : settlement->settled,
+        file_under(needs_settling(lane, mirror) ? settlement->unsettled : settlement->settled,
                    mirror);
 }
 
-void settle_review_all(struct engine *engine)
+void settle_review_all(struct lane *lane)
 {
     for (size_t i = 0; i < 2; i++)
-        list_push_all(&engine->settlement.unsettled[i], &engine->settlement.settled[i]);
+        list_push_all(&lane->settlement.unsettled[i], &lane->settlement.settled[i]);
 }
 
-bool settle_is_done(const struct engine *engine, bool fail_closed)
+bool settle_is_done(const struct lane *lane, bool fail_closed)
 {
-    return list_is_empty(&engine->settlement.unsettled[fail_closed]) &&
-           list_is_empty(&engine->settlement.settling[fail_closed]);
+    return list_is_empty(&lane->settlement.unsettled[fail_closed]) &&
+           list_is_empty(&lane->settlement.settling[fail_closed]);
 }
 
-void settle_include(struct engine *engine, struct mirror *mirror)
+void settle_include(struct lane *lane, struct mirror *mirror)
 {
-    if (mirror->settling || !needs_settling(engine, mirror))
+    if (mirror->settling || !needs_settling(lane, mirror))
         return;
-    file_under(engine->settlement.settling, mirror);
+    file_under(lane->settlement.settling, mirror);
     mirror->settling = true;
     mirror->owes_more = false;
     mirror->pins++;
-    tallies_push(&link_next_call(engine)->tallies, mirror->tally);
+    tallies_push(&link_next_call(lane)->tallies, mirror->tally);
 }
 
-void settle_send(struct engine *engine)
+void settle_send(struct lane *lane)
 {
-    struct settlement *settlement = &engine->settlement;
-    struct command *command = &engine->command;
-    const struct tallies *tallies = &link_next_call(engine)->tallies;
+    static namer_fn *const namers[] = {name_counter, name_base, name_receipt};
+    struct settlement *settlement = &lane->settlement;
+    const struct tallies *tallies = &link_next_call(lane)->tallies;
     if (!tallies->count && !settlement->trash_is_urgent)
         return;
     /* A debt must be on disk before it is paid, and its end before its receipt is deleted. */
-    ledger_flush(engine);
+    ledger_flush(lane->engine);
 
-    command_begin(command);
-    bytes_add(&command->argument, COUNTER_FIELD_SIZE, (uint64_t)engine_moment(engine).node_ms);
-    bytes_add(&command->argument, COUNTER_FIELD_SIZE, (uint64_t)engine_moment(engine).redis_ms);
+    struct command *command = command_begin(lane);
+    bytes_add(&command->argument, COUNTER_FIELD_SIZE, (uint64_t)lane_moment(lane).node_ms);
+    bytes_add(&command->argument, COUNTER_FIELD_SIZE, (uint64_t)lane_moment(lane).redis_ms);
     bytes_add(&command->argument, 2, tallies->count);
     for (size_t i = 0; i < tallies->count; i++) {
         const struct tally *tally = tallies->items[i];
         const struct mirror *mirror = tally->mirror;
-        command_add_counter(command, tally);
-        command_add_base(command, tally);
-        command_add_receipt(command, tally);
-        bytes_add(&command->items, 2, command_timing(command, tally->meter));
-        counter_encode(needs_restoring(engine, mirror) ? &mirror->seen : &(struct counter){0},
+        for (size_t key = 0; key < COUNT_OF(namers); key++) {
+            namers[key](lane, tally, &command->names);
+            command_end_key(command);
+        }
+        bytes_add(&command->items, 2, command_timing(command, tally->meter, mirror->drain));
+        counter_encode(needs_restoring(lane, mirror) ? &mirror->seen : &(struct counter){0},
                        &command->items);
         counter_encode(&mirror->owed, &command->items);
     }
 
     struct bytes_reader trash = {buf_str(&settlement->trash), false};
-    while (trash.rest.len && command->key_count < SCRIPT_KEYS_MAX)
-        command_add_key(command, bytes_read_run(&trash));
+    while (trash.rest.len && command->key_count < SCRIPT_KEYS_MAX) {
+        buf_add(&command->names, bytes_read_run(&trash));
+        command_end_key(command);
+    }
     buf_drop(&settlement->trash, settlement->trash.len - trash.rest.len);
     settlement->trash_is_urgent &= settlement->trash.len > 0;
-    link_send(engine, SCRIPT_SETTLE, engine->now_us + link_timeout_us(engine));
+    link_send(lane, SCRIPT_SETTLE, lane->engine->now_us + engine_timeout_us(lane->engine));
 }
 
-int64_t settle_tick(struct engine *engine)
+int64_t settle_tick(struct lane *lane)
 {
-    struct settlement *settlement = &engine->settlement;
-    if (!link_has_room(engine, 1) ||
-        (engine->link.in_flight[SCRIPT_SETTLE] && !settlement->trash_is_urgent))
+    struct settlement *settlement = &lane->settlement;
+    if (!link_has_room(lane, 1) ||
+        (lane->link.in_flight[SCRIPT_SETTLE] && !settlement->trash_is_urgent))
         return CLOCK_NEVER;
 
     for (size_t i = 0; i < BACKGROUND_COUNTERS; i++) {
@@ -124,20 +129,30 @@ int64_t settle_tick(struct engine *engine)
             break;
         }
         struct mirror *mirror = mirror_of(list->next);
-        settle_include(engine, mirror);
-        settle_review(engine, mirror);
+        settle_include(lane, mirror);
+        settle_review(lane, mirror);
     }
-    settle_send(engine);
+    settle_send(lane);
 
-    bool done = settle_is_done(engine, false) && settle_is_done(engine, true);
+    bool done = settle_is_done(lane, false) && settle_is_done(lane, true);
     if (done && settlement->restoring) {
-        log_info("this node has restored all that it saw");
+        log_info("%s: this node has restored all that it saw", lane->label);
         settlement->restoring = false;
     }
-    return done || engine->link.in_flight[SCRIPT_SETTLE] ? CLOCK_NEVER : engine->now_us;
+    return done || lane->link.in_flight[SCRIPT_SETTLE] ? CLOCK_NEVER : lane->engine->now_us;
 }
 
-bool settle_see(struct engine *engine, const struct call *call, const struct outcome *outcome)
+void settle_see(struct lane *lane, struct tally *tally, struct str stored)
+{
+    counter_decode(&tally->mirror->seen, stored);
+    tally->mirror->seen_at_ms = engine_now_ms(lane->engine);
+    tally->mirror->epoch = lane->epoch.id;
+    tally->barred = false;
+    table_recount(&lane->engine->table, tally);
+    ledger_note(lane->engine, tally, false);
+}
+
+bool settle_see_all(struct lane *lane, const struct call *call, const struct outcome *outcome)
 {
     if (outcome->item_count != call->tallies.count)
         return false;
@@ -145,46 +160,38 @@ bool settle_see(struct engine *engine, const struct call *call, const struct out
         if (!counter_is_encoding(outcome->items[i]))
             return false;
 
-    for (size_t i = 0; i < outcome->item_count; i++) {
-        struct tally *tally = call->tallies.items[i];
-        counter_decode(&tally->mirror->seen, outcome->items[i]);
-        tally->mirror->seen_at_ms = engine->now_us / US_PER_MS;
-        tally->mirror->epoch = engine->epoch.id;
-        tally->barred = false;
-        table_recount(&engine->table, tally);
-        ledger_note(engine, tally, false);
-    }
+    for (size_t i = 0; i < outcome->item_count; i++)
+        settle_see(lane, call->tallies.items[i], outcome->items[i]);
     return true;
 }
 
-static void throw_away(struct engine *engine, const struct tally *tally,
-                       void (*name)(const struct command *, const struct tally *, struct buf *))
+static void throw_away(struct lane *lane, const struct tally *tally, namer_fn *name)
 {
-    struct buf *trash = &engine->settlement.trash;
+    struct buf *trash = &lane->settlement.trash;
     size_t start = bytes_begin_run(trash);
-    name(&engine->command, tally, trash);
+    name(lane, tally, trash);
     bytes_end_run(trash, start);
 }
 
-void settle_delete_counter(struct engine *engine, const struct tally *tally)
+void settle_delete_counter(struct lane *lane, const struct tally *tally)
 {
-    throw_away(engine, tally, command_name_counter);
-    engine->settlement.trash_is_urgent = true;
+    throw_away(lane, tally, name_counter);
+    lane->settlement.trash_is_urgent = true;
 }
 
-void settle_abandon(struct engine *engine, struct call *call)
+void settle_abandon(struct lane *lane, struct call *call)
 {
     for (size_t i = 0; i < call->tallies.count; i++) {
         struct mirror *mirror = call->tallies.items[i]->mirror;
         mirror->settling = false;
         mirror->pins--;
-        settle_review(engine, mirror);
+        settle_review(&lane->engine->lanes[mirror->lane], mirror);
     }
 }
 
-bool settle_apply(struct engine *engine, struct call *call, struct outcome *outcome)
+bool settle_apply(struct lane *lane, struct call *call, struct outcome *outcome)
 {
-    if (!settle_see(engine, call, outcome))
+    if (!settle_see_all(lane, call, outcome))
         return false;
     for (size_t i = 0; i < call->tallies.count; i++) {
         struct tally *tally = call->tallies.items[i];
@@ -192,13 +199,13 @@ bool settle_apply(struct engine *engine, struct call *call, struct outcome *outc
         mirror->stretch = tally->meter->stretch;
         /* A debt that grew meanwhile goes again, whole, and its receipt discounts this part. */
         if (mirror->owed.count && !mirror->owes_more) {
-            throw_away(engine, tally, command_name_receipt);
+            throw_away(lane, tally, name_receipt);
             counter_clear(&mirror->owed);
-            engine->table.debtors--;
-            table_recount(&engine->table, tally);
-            ledger_note(engine, tally, true);
+            lane->engine->table.debtors--;
+            table_recount(&lane->engine->table, tally);
+            ledger_note(lane->engine, tally, true);
         }
     }
-    settle_abandon(engine, call);
+    settle_abandon(lane, call);
     return true;
 }

@@ -3,6 +3,7 @@
 #include <assert.h>
 
 #include "base/mem.h"
+#include "store/script.h"
 
 enum {
     BYTES_PER_BUCKET = 256, /* of the cap: a full table has one or two tallies in each */
@@ -11,6 +12,20 @@ enum {
     SAMPLE_BUCKETS_MAX = 1024,
     ALLOCATION_OVERHEAD = 16,
 };
+
+void tallies_push(struct tallies *tallies, struct tally *tally)
+{
+    if (tallies->count == tallies->capacity) {
+        tallies->capacity = MAX(2 * tallies->capacity, 16);
+        tallies->items = mem_resize(tallies->items, tallies->capacity, sizeof(struct tally *));
+    }
+    tallies->items[tallies->count++] = tally;
+}
+
+size_t tag_of_client(struct str name)
+{
+    return hash_stable(name) % SCRIPT_TAGS;
+}
 
 void table_init(struct table *table, size_t bytes_max, struct hash_key secret)
 {
@@ -56,7 +71,7 @@ struct meter *table_meter(struct table *table, struct str id)
     meter = mem_alloc(sizeof *meter + id.len);
     meter->id = (struct str){memcpy(meter->id_bytes, id.data, id.len), id.len};
     meter->salt = hash_keyed(&table->secret, id);
-    meter->tag = "0123456789abcdef"[hash_stable(str_split(&id, ':')) % 16];
+    meter->tag = tag_of_client(str_split(&id, ':'));
     map_put(&table->meters, meter->id, meter);
     return meter;
 }
@@ -88,6 +103,7 @@ struct tally *table_tally(struct table *table, struct meter *meter, struct str k
         if (tally->meter == meter && str_equal(tally_key(tally), key))
             return tally;
 
+    assert(key.len <= POLICY_KEY_MAX);
     struct tally *tally = mem_alloc(MAX(offsetof(struct tally, key) + key.len, sizeof *tally));
     tally->next = *bucket;
     tally->meter = meter;

@@ -20,13 +20,16 @@ struct moment {
 struct meter {
     struct str id; /* "CLIENT:LIMIT" */
     struct timing timing;
+    int64_t until_ms; /* on Redis's clock, when a calendar's timing must be renewed */
+    int64_t lifetime_ms;
+    uint64_t catalog_serial; /* of the policy that these are from */
     bool fail_closed;
     uint32_t stretch; /* rises when a new policy makes charges last longer */
     uint64_t salt;
-    char tag; /* of its keys in Redis */
+    size_t tag; /* its client's */
     size_t tally_count;
     /* Its number among the timings of one call to Redis. */
-    uint64_t call_serial;
+    uint64_t call_serial, call_drain;
     uint16_t call_index;
     char id_bytes[];
 };
@@ -39,12 +42,14 @@ struct mirror {
     /* Its number among the keys of one call to Redis. */
     uint64_t call_serial;
     uint16_t call_index;
+    uint8_t lane;
     bool settling;       /* a call in flight carries it */
     bool owes_more;      /* than that call says */
     uint32_t stretch;    /* the meter's, when Redis last wrote the counter's expiry */
     uint32_t pins;       /* checks and calls that point to the tally */
     struct counter owed; /* local spending that Redis has not acknowledged */
     uint64_t debt_id;    /* names the receipt for `owed` */
+    uint64_t drain;      /* of a bucket, at its last check */
     struct list link;    /* in one of settle.c's lists */
     struct tally *tally;
 };
@@ -64,6 +69,13 @@ struct tally {
     bool barred : 1;  /* the overflow may know more */
     char key[];
 };
+
+struct tallies {
+    struct tally **items;
+    size_t count, capacity;
+};
+
+void tallies_push(struct tallies *tallies, struct tally *tally);
 
 struct table {
     struct tally **buckets;
@@ -104,6 +116,16 @@ void table_sweep(struct table *table, size_t first, size_t end, struct moment no
 
 /* The wait until nothing counts on it. */
 int64_t tally_life_ms(const struct tally *tally, struct moment now);
+
+/* An index into script_tags. */
+size_t tag_of_client(struct str name);
+
+static inline struct timing meter_timing(const struct meter *meter, uint64_t drain)
+{
+    struct timing timing = meter->timing;
+    timing.drain = timing.period_ms ? (int64_t)drain : 0;
+    return timing;
+}
 
 static inline struct str tally_key(const struct tally *tally)
 {

@@ -16,13 +16,20 @@ local function heading(status)
   return pack('<BI8', status, now_us)
 end
 
--- The marker is an epoch's id, when it began, and the identity of the data that it began on.
+-- The marker holds an epoch's id, when it began, how many pauses it has had, the key for tickets,
+-- and the identity of the data that it began on.
+local MARKER = '<c8I6I6c32'
+
 local function read_marker(marker)
   if not marker then
     return nil
   end
-  local epoch, began, rest = parse('<c8I6', marker)
-  return epoch, began, sub(marker, rest)
+  local epoch, began, pauses, ticket_key, rest = parse(MARKER, marker)
+  return epoch, began, pauses, ticket_key, sub(marker, rest)
+end
+
+local function run_of(bytes)
+  return pack('<H', #bytes) .. bytes
 end
 
 -- Text that changes whenever Redis may have lost writes: by a restart, a promotion or an eviction.

@@ -3,10 +3,10 @@
 
 local function check()
   local stored = call('MGET', unpack(KEYS))
-  local epoch, _, began_on = read_marker(stored[1])
-  local wary
-  wary, position = parse('<B', request, position)
-  if epoch ~= known_epoch or (wary == 1 and identity() ~= began_on) then
+  local epoch, _, pauses, _, began_on = read_marker(stored[1])
+  local known_pauses, wary
+  known_pauses, wary, position = parse('<I6B', request, position)
+  if epoch ~= known_epoch or pauses > known_pauses or (wary == 1 and identity() ~= began_on) then
     return {heading(STALE)}
   end
 

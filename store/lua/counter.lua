@@ -2,29 +2,57 @@
 
 local SLICES_MAX, SLICE_SIZE, HEAD_SIZE = 64, 12, 24
 local HEAD, SLICE = '<I6I6I6I6', '<I6I6'
-local ceil = math.ceil
+local AMOUNT_MAX = 4e12
+local ceil, floor = math.ceil, math.floor
 
--- Reads the request's list of timings.
+local function read_timing()
+  local width, align, phase, hold, fade, period, drain
+  width, align, phase, hold, fade, period, drain, position =
+    parse('<I6I6I6I6I6I6I6', request, position)
+  return {
+    width = width, align = align, phase = phase, life = hold + fade, fade = fade,
+    period = period, drain = drain > 0 and drain, start = now - (now + phase) % width,
+  }
+end
+
 local function read_timings()
   local timings, count = {}
   count, position = parse('<H', request, position)
   for i = 1, count do
-    local width, align, hold, fade
-    width, align, hold, fade, position = parse('<I6I6I6I6', request, position)
-    timings[i] = {width = width, align = align, life = hold + fade, fade = fade}
+    timings[i] = read_timing()
   end
   return timings
 end
 
--- What counts now of one slice.
-local function weigh(timing, stamp, amount)
-  local left = stamp - stamp % timing.align + timing.life - now
-  if left <= 0 then
-    return 0
-  elseif left >= timing.fade then
-    return amount
+local function stretch_start(timing, stamp)
+  return stamp - (stamp + timing.phase) % timing.width
+end
+
+local function drained(timing, elapsed)
+  return elapsed > 0 and floor(elapsed * timing.drain / timing.period) or 0
+end
+
+-- A bucket's level now, and its one slice: less than a period old, or else empty and stamped now.
+local function pour(timing, stamp, amount)
+  local elapsed = now > stamp and now - stamp or 0
+  local rest = elapsed % timing.period
+  amount = amount - (elapsed - rest) / timing.period * timing.drain
+  local level = amount - drained(timing, rest)
+  if level <= 0 or elapsed >= timing.life then
+    return 0, now, 0
   end
-  return ceil(amount * left / timing.fade)
+  return level, stamp + elapsed - rest, amount
+end
+
+-- What counts now of one slice, and how long it has left.
+local function weigh(timing, stamp, amount)
+  local left = stamp - (stamp + timing.phase) % timing.align + timing.life - now
+  if left <= 0 then
+    return 0, left
+  elseif left >= timing.fade then
+    return amount, left
+  end
+  return ceil(amount * left / timing.fade), left
 end
 
 -- Opens a stored counter, reading only the slices that have begun to fade. Returns what counts now,
@@ -32,6 +60,12 @@ end
 -- stamp and amount, and the older slices still packed.
 local function open(timing, stored)
   local expiry, sum, stamp, amount = parse(HEAD, stored)
+  if timing.drain then
+    local level
+    level, stamp, amount = pour(timing, stamp, sum + amount)
+    return level, expiry, 0, stamp, amount, ''
+  end
+
   local held = weigh(timing, stamp, amount)
   if held == 0 then
     return 0, expiry, 0, 0, 0, ''
@@ -43,11 +77,11 @@ local function open(timing, stored)
   held = held + sum
   for at = keep_from, #stored, SLICE_SIZE do
     local old_stamp, old_amount = parse(SLICE, stored, at)
-    local weight = weigh(timing, old_stamp, old_amount)
+    local weight, left = weigh(timing, old_stamp, old_amount)
     held = held - old_amount + weight
     if weight == 0 then
       sum, keep_from = sum - old_amount, at + SLICE_SIZE
-    elseif old_stamp - old_stamp % timing.align + timing.life - now > timing.fade then
+    elseif left > timing.fade then
       break
     end
   end
@@ -60,8 +94,8 @@ local expiry_texts = {}
 -- Writes a counter from its parts. The key lasts as long as any stamp of the newest slice could
 -- need, so that most writes leave its expiry alone.
 local function store(key, timing, old_expiry, sum, stamp, amount, older)
-  local last = stamp - stamp % timing.width + timing.width - 1
-  local expiry = last - last % timing.align + timing.life
+  local last = stretch_start(timing, stamp) + timing.width - 1
+  local expiry = last - (last + timing.phase) % timing.align + timing.life
   local stored = pack(HEAD, expiry, sum, stamp, amount)
   if sum > 0 then
     stored = stored .. older
@@ -77,11 +111,13 @@ end
 
 -- Charges an opened counter now, and writes it.
 local function charge(key, timing, cost, expiry, sum, stamp, amount, older)
-  if stamp >= now - now % timing.width or #older == (SLICES_MAX - 1) * SLICE_SIZE then
-    store(key, timing, expiry, sum, stamp > now and stamp or now, amount + cost, older)
-  elseif amount > 0 then
-    store(key, timing, expiry, sum + amount, now, cost, older .. pack(SLICE, stamp, amount))
-  else
+  if amount == 0 then
     store(key, timing, expiry, 0, now, cost, '')
+  elseif timing.drain then
+    store(key, timing, expiry, 0, stamp, amount + cost, '')
+  elseif stamp >= timing.start or #older == (SLICES_MAX - 1) * SLICE_SIZE then
+    store(key, timing, expiry, sum, stamp > now and stamp or now, amount + cost, older)
+  else
+    store(key, timing, expiry, sum + amount, now, cost, older .. pack(SLICE, stamp, amount))
   end
 end

@@ -2,4 +2,4 @@
 if now > deadline then
   return {heading(LATE)}
 end
-return ({check, settle, sync})[operation]()
+return ({check, settle, sync, errands})[operation]()

@@ -8,56 +8,23 @@
 
 local BASE_LIFE = 60000
 
--- A stored counter as a table from the start of each slice's stretch to {stamp, amount}.
-local function unfold(timing, stored)
-  local slices = {}
-  for at = HEAD_SIZE - SLICE_SIZE + 1, stored and #stored or 0, SLICE_SIZE do
-    local stamp, amount = parse(SLICE, stored, at)
-    local start = stamp - stamp % timing.width
-    local slice = slices[start] or {0, 0}
-    slices[start] = {math.max(slice[1], stamp), slice[2] + amount}
-  end
-  return slices
-end
-
--- The reverse: the parts that store() takes, or nil if every slice is gone.
-local function fold(timing, slices)
-  local live = {}
-  for _, slice in pairs(slices) do
-    if weigh(timing, slice[1], slice[2]) > 0 then
-      live[#live + 1] = slice
-    end
-  end
-  if #live == 0 then
-    return nil
-  end
-  table.sort(live, function(a, b) return a[1] < b[1] end)
-  local sum, older, newest = 0, '', live[#live]
-  local amount = newest[2]
-  for i = 1, #live - 1 do
-    if i < SLICES_MAX then
-      sum, older = sum + live[i][2], older .. pack(SLICE, live[i][1], live[i][2])
-    else
-      amount = amount + live[i][2]
-    end
-  end
-  return sum, newest[1], amount, older
-end
-
 -- Adds to `counter` the excess of `claim` over `witness`, `shift` later, and raises the witness.
 local function add_excess(timing, counter, witness, claim, shift)
   local added = false
   for start, slice in pairs(claim) do
     local excess = slice[2] - (witness[start] and witness[start][2] or 0)
     if excess > 0 then
-      local stamp = math.min(slice[1] + shift, now)
-      local into = stamp - stamp % timing.width
-      local old = counter[into] or {0, 0}
-      counter[into] = {math.max(old[1], stamp), old[2] + excess}
+      add(timing, counter, math.min(slice[1] + shift, now), excess)
       witness[start], added = slice, true
     end
   end
   return added
+end
+
+-- A bucket has no slices to compare, so it is restored to the plain maximum.
+local function restore_bucket(timing, counter, seen)
+  local level = counter[0] and pour(timing, counter[0][1], counter[0][2]) or 0
+  add(timing, counter, now, (seen ~= '' and open(timing, seen) or 0) - level)
 end
 
 local function settle()
@@ -78,19 +45,23 @@ local function settle()
     timing, seen, owed, position = parse('<HHc0Hc0', request, position)
     timing = timings[timing]
 
-    local counter = unfold(timing, stored[key])
+    local counter = load(timing, stored[key])
     local base = unfold(timing, stored[base_key] or stored[key])
-    local restored = add_excess(timing, counter, base, unfold(timing, seen), 0)
+    local restored = false
+    if timing.drain then
+      restore_bucket(timing, counter, seen)
+    else
+      restored = add_excess(timing, counter, base, unfold(timing, seen), 0)
+    end
     local charged =
       add_excess(timing, counter, unfold(timing, stored[receipt_key]), unfold(timing, owed), shift)
 
-    local sum, stamp, amount, older = fold(timing, counter)
-    reply[i + 1] = sum and store(KEYS[key], timing, 0, sum, stamp, amount, older) or false
+    reply[i + 1] = save(KEYS[key], timing, counter)
     if charged then
       call('SET', KEYS[receipt_key], owed, 'PX', timing.life + timing.width)
     end
     if (restored or charged) and now < began + BASE_LIFE then
-      sum, stamp, amount, older = fold(timing, base)
+      local sum, stamp, amount, older = fold(timing, base)
       local witness = sum and pack(HEAD, 0, sum, stamp, amount) .. older or ''
       call('SET', KEYS[base_key], witness, 'PX', began + BASE_LIFE - now)
     end

@@ -2,7 +2,7 @@
 
 from .redis_server import Redis
 
-COUNTERS = "*:v1:{?}:*"
+COUNTERS = "*:v1:{??}:*"
 
 _SUM = """
 local sum = 0

@@ -17,13 +17,15 @@ static int64_t clock_us(const struct rig_node *node)
     return (rig.now_ms + node->skew_ms) * 1000;
 }
 
-static void on_connect(void *context)
+static void on_connect(void *context, size_t lane)
 {
+    assert_int_equal(lane, 0);
     ((struct rig_node *)context)->dialing = true;
 }
 
-static void on_send(void *context, const struct script_call *call)
+static void on_send(void *context, size_t lane, const struct script_call *call)
 {
+    assert_int_equal(lane, 0);
     struct rig_node *node = context;
     enum script_operation operation = (enum script_operation)call->argument.data[0];
     node->calls[operation]++;
@@ -39,8 +41,9 @@ static void on_send(void *context, const struct script_call *call)
         node->replies[node->reply_count++] = reply;
 }
 
-static void on_disconnect(void *context)
+static void on_disconnect(void *context, size_t lane)
 {
+    assert_int_equal(lane, 0);
     struct rig_node *node = context;
     node->dialing = node->stalled = false;
     while (node->reply_count)
@@ -64,7 +67,7 @@ static void deliver_reply(struct rig_node *node)
     memmove(node->replies, node->replies + 1, --node->reply_count * sizeof(redisReply *));
     for (size_t i = 0; i < reply->elements; i++)
         items[i] = (struct str){reply->element[i]->str, reply->element[i]->len};
-    engine_replied(node->engine, (struct script_reply){items, reply->elements}, clock_us(node));
+    engine_replied(node->engine, 0, (struct script_reply){items, reply->elements}, clock_us(node));
     freeReplyObject(reply);
 }
 
@@ -74,10 +77,10 @@ bool rig_step(struct rig_node *node)
     if (node->reply_count) {
         deliver_reply(node);
     } else if (node->path == RIG_REFUSED && (node->dialing || node->stalled)) {
-        engine_failed(node->engine, "refused", clock_us(node));
+        engine_failed(node->engine, 0, "refused", clock_us(node));
     } else if (node->dialing && node->path != RIG_SILENT) {
         node->dialing = false;
-        engine_connected(node->engine, clock_us(node));
+        engine_connected(node->engine, 0, clock_us(node));
     } else {
         return node->due_us <= clock_us(node);
     }
@@ -129,12 +132,14 @@ void rig_start(struct rig_node *node)
     static uint64_t starts;
     (void)snprintf(node->name, sizeof node->name, "n%c", (char)('1' + (node - rig.nodes)));
     struct engine_options options = {
-        node->name, "test", "127.0.0.1:1", 0, RIG_TIMEOUT_MS, rig.memory_max,
+        node->name, "test", "127.0.0.1:1", 0, RIG_TIMEOUT_MS, rig.memory_max, rig.joins,
     };
     struct engine_host host = {.context = node, .save = on_save};
     host.seed = hash_stable((struct str){(const char *)&starts, sizeof starts});
+    memcpy(host.ticket_key, &host.seed, sizeof host.seed);
     starts++;
     if (rig.has_redis) {
+        host.lane_count = 1;
         host.connect = on_connect;
         host.send = on_send;
         host.disconnect = on_disconnect;

@@ -30,7 +30,7 @@ struct rig_node {
     struct engine *engine; /* NULL while it is down */
     int64_t skew_ms;       /* its clock less Redis's */
     enum rig_path path;
-    size_t calls[SCRIPT_SYNC + 1];
+    size_t calls[SCRIPT_OPERATION_END];
 
     int64_t due_us;
     bool dialing, stalled, dead;
@@ -42,7 +42,7 @@ struct rig_node {
 struct rig {
     struct timed_redis redis;
     int64_t now_ms; /* on Redis's clock */
-    bool has_redis;
+    bool has_redis, joins;
     size_t memory_max;
     struct policy_file policies;
     struct rig_node nodes[RIG_NODES_MAX];

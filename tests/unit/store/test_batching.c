@@ -157,7 +157,7 @@ TEST(a_malformed_reply_is_a_failure_and_not_a_verdict)
     rig_submit(n1, "k", 1, false, &answer);
     rig_run(0);
     const struct str items[] = {STR("\0\0\0\0\0\0\0\0\0"), STR("no counter")};
-    engine_replied(n1->engine, (struct script_reply){items, 2}, rig.now_ms * 1000);
+    engine_replied(n1->engine, 0, (struct script_reply){items, 2}, rig.now_ms * 1000);
     assert_int_equal(answer.reason, REASON_STORE_UNAVAILABLE);
     assert_string_equal(engine_status(n1->engine).redis.last_error, "its reply is malformed");
 }

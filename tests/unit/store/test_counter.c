@@ -7,8 +7,10 @@
 static struct rule random_rule(struct rng *rng, enum algorithm algorithm)
 {
     int64_t window_ms = 1 + (int64_t)rng_below(rng, (uint64_t)1 << rng_below(rng, 35));
-    return (struct rule){algorithm, window_ms,
-                         rng_below(rng, 3) ? 0 : (int64_t)rng_below(rng, 2 * (uint64_t)window_ms)};
+    return (struct rule){
+        .algorithm = algorithm,
+        .window_ms = window_ms,
+        .margin_ms = rng_below(rng, 3) ? 0 : (int64_t)rng_below(rng, 2 * (uint64_t)window_ms)};
 }
 
 /* Often nothing, sometimes a whole window: bursts at edges are what break a limiter. */
@@ -20,7 +22,9 @@ static int64_t random_pause_ms(struct rng *rng, const struct rule *rule)
 
 TEST(sliding_blends_in_the_previous_window)
 {
-    struct timing timing = timing_of(&(struct rule){ALGORITHM_SLIDING, 10000, 0});
+    struct timing timing = timing_of(
+        &(struct rule){.algorithm = ALGORITHM_SLIDING, .window_ms = 10000, .margin_ms = 0}, 0,
+        &(int64_t){0});
     struct counter counter = {0};
     counter_charge(&counter, &timing, START_MS + 3000, 50);
     assert_int_equal(counter_held(&counter, &timing, START_MS + 10000), 50);
@@ -33,7 +37,9 @@ TEST(sliding_blends_in_the_previous_window)
 
 TEST(strict_holds_a_charge_for_its_window_and_margin)
 {
-    struct timing timing = timing_of(&(struct rule){ALGORITHM_STRICT, 60000, 500});
+    struct timing timing = timing_of(
+        &(struct rule){.algorithm = ALGORITHM_STRICT, .window_ms = 60000, .margin_ms = 500}, 0,
+        &(int64_t){0});
     struct counter counter = {0};
     counter_charge(&counter, &timing, START_MS + 7, 3);
     assert_int_equal(counter_held(&counter, &timing, START_MS + 60506), 3);
@@ -42,7 +48,9 @@ TEST(strict_holds_a_charge_for_its_window_and_margin)
 
 TEST(a_clock_that_steps_back_releases_nothing)
 {
-    struct timing timing = timing_of(&(struct rule){ALGORITHM_STRICT, 1000, 0});
+    struct timing timing =
+        timing_of(&(struct rule){.algorithm = ALGORITHM_STRICT, .window_ms = 1000, .margin_ms = 0},
+                  0, &(int64_t){0});
     struct counter counter = {0};
     counter_charge(&counter, &timing, START_MS, 1);
     counter_charge(&counter, &timing, START_MS - 5000, 1);
@@ -56,7 +64,7 @@ TEST(strict_never_exceeds_its_limit_in_any_span_of_one_window)
     for (uint64_t seed = 0; seed < 300; seed++) {
         struct rng rng = {seed};
         struct rule rule = random_rule(&rng, ALGORITHM_STRICT);
-        struct timing timing = timing_of(&rule);
+        struct timing timing = timing_of(&rule, 0, &(int64_t){0});
         uint64_t limit = 1 + rng_below(&rng, seed % 2 ? 300 : RULE_LIMIT_MAX);
         struct counter counter = {0};
         struct slice log[CHECKS];
@@ -90,7 +98,7 @@ TEST(the_wait_is_enough_and_no_more)
     for (uint64_t seed = 0; seed < 2000; seed++) {
         struct rng rng = {seed};
         struct rule rule = random_rule(&rng, seed % 2 ? ALGORITHM_STRICT : ALGORITHM_SLIDING);
-        struct timing timing = timing_of(&rule);
+        struct timing timing = timing_of(&rule, 0, &(int64_t){0});
         struct counter counter = {0};
         int64_t now_ms = START_MS;
         for (size_t i = 0; i < 50; i++) {
@@ -109,14 +117,15 @@ TEST(the_wait_is_enough_after_a_change_of_rule)
 {
     for (uint64_t seed = 0; seed < 500; seed++) {
         struct rng rng = {seed};
-        struct rule before = {ALGORITHM_STRICT, 1000, 0};
-        struct rule after = {ALGORITHM_SLIDING, 1 + (int64_t)rng_below(&rng, 3000), 0};
-        struct timing timing = timing_of(&before);
+        struct rule before = {.algorithm = ALGORITHM_STRICT, .window_ms = 1000, .margin_ms = 0};
+        struct rule after = {.algorithm = ALGORITHM_SLIDING,
+                             .window_ms = 1 + (int64_t)rng_below(&rng, 3000)};
+        struct timing timing = timing_of(&before, 0, &(int64_t){0});
         struct counter counter = {0};
         int64_t now_ms = START_MS;
         for (size_t i = 0; i < 40; i++)
             counter_charge(&counter, &timing, now_ms += (int64_t)rng_below(&rng, 40), 7);
-        timing = timing_of(&after);
+        timing = timing_of(&after, 0, &(int64_t){0});
         uint64_t target = rng_below(&rng, 280);
         int64_t wait_ms = counter_wait_ms(&counter, &timing, now_ms, target);
         assert_true(counter_held(&counter, &timing, now_ms + wait_ms) <= target);

@@ -72,7 +72,7 @@ static void compare_batch(struct trial *trial)
     node->ledger.len = 0;
     rig_start(node);
 
-    struct timing timing = timing_of(&trial->rule);
+    struct timing timing = timing_of(&trial->rule, 0, &(int64_t){0});
     struct rig_answer answers[BATCH_MAX];
     bool expected[BATCH_MAX];
     bool charged = false;
@@ -138,9 +138,9 @@ TEST(lua_and_c_agree_on_a_counter_with_no_slice_to_spare)
     struct trial trial = {.rng = {1}, .size = RULE_LIMIT_MAX};
     rig.memory_max = 1 << 16;
     rig_set_policies("c: {limits: [{limit: 1000000000000, window: 630ms, algorithm: strict}]}");
-    trial.rule = (struct rule){ALGORITHM_STRICT, 630, 0};
+    trial.rule = (struct rule){.algorithm = ALGORITHM_STRICT, .window_ms = 630, .margin_ms = 0};
     for (size_t i = 0; i < 70; i++) {
-        struct timing timing = timing_of(&trial.rule);
+        struct timing timing = timing_of(&trial.rule, 0, &(int64_t){0});
         rig_jump(10);
         rig_start(&rig.nodes[0]);
         assert_true(rig_check(&rig.nodes[0], "k", 1).allowed);

@@ -117,14 +117,15 @@ TEST(a_wrong_limit_is_refused_by_line_field_and_cause)
 {
     static const char *const cases[][2] = {
         {"windw: 1m", ":7: clients.a.limits[1].windw: unknown field; did you mean \"window\"?"},
-        {"timezone: UTC", ":7: clients.a.limits[1].timezone: unknown field; expected limit, "},
+        {"colour: red", ":7: clients.a.limits[1].colour: unknown field; expected limit, "},
         {"margin: 1s", ":5: clients.a.limits[1].window: is missing"},
         {"Window:", ":7: clients.a.limits[1].Window: has no value"},
         {"WINDOW: 60", ":7: clients.a.limits[1].window: \"60\" needs a unit"},
         {"window: 0s", "window: must be from 1ms to 366d"},
         {"window: 367d", "window: must be from 1ms to 366d"},
         {"window: [1m]", "window: must be a duration with its unit, such as \"10s\", not a list"},
-        {"algorithm: bucket", "algorithm: must be sliding or strict, not \"bucket\""},
+        {"window: 1m\n      algorithm: leaky",
+         "algorithm: must be sliding, strict, fixed or bucket, not \"leaky\""},
         {"limit: 6", ":7: \"limit\" is given twice"},
         {"Limit: 6", ":7: clients.a.limits[1].Limit: is given twice"},
         {"window: 1m\n      key_type: ip", ":8: clients.a.limits[1].key_type: needs a key"},

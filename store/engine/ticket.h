@@ -1,0 +1,46 @@
+/* A ticket carries all that any node needs to settle it, signed so that it cannot be forged. Its
+ * text is URL-safe base64 of
+ *
+ *     version[1] id[16] source[1] epoch[8] decided[6] charged[6] leased[6] expires[6]
+ *     client key caller (runs), count[1] of (unit (a run) cost[6]),
+ *     count[1] of (limit (a run) key (a run) size[6]), and a keyed BLAKE2b[16] of all that
+ */
+#pragma once
+
+#include "base/buf.h"
+#include "store/check.h"
+
+enum { TICKET_KEY_SIZE = 32, TICKET_KEYS_MAX = 4 };
+
+/* The first key of each list is the current one. */
+struct ticket_keys {
+    struct ticket_key_list {
+        uint8_t keys[TICKET_KEYS_MAX][TICKET_KEY_SIZE];
+        size_t count;
+    } given, agreed;
+};
+
+/* Makes `key` the current one of the list. Returns whether that is a change. */
+bool ticket_keys_adopt(struct ticket_key_list *list, const uint8_t *key);
+void ticket_keys_derive(struct ticket_key_list *list, const struct str *secrets, size_t count);
+
+struct ticket {
+    uint8_t id[DECISION_ID_SIZE];
+    enum source source;
+    uint64_t epoch;
+    int64_t decided_ms;                        /* on the issuing node's clock */
+    int64_t charged_ms, leased_ms, expires_ms; /* on Redis's */
+    struct str client, key, caller;
+    size_t cost_count, charge_count;
+    struct check_cost costs[POLICY_UNITS_MAX];
+    struct ticket_charge {
+        struct str limit, key;
+        uint64_t size;
+    } charges[POLICY_LIMITS_MAX];
+};
+
+/* Replaces the content of `text`. */
+void ticket_write(const struct ticket *ticket, const struct ticket_keys *keys, struct buf *text);
+/* The ticket borrows from `bytes`, which the caller frees either way. */
+bool ticket_read(struct ticket *ticket, const struct ticket_keys *keys, struct str text,
+                 struct buf *bytes);

@@ -1,0 +1,103 @@
+-- Small jobs, each with its own keys and one item of the reply. All but a bare refund may be
+-- repeated freely. store/engine/amend.c and once.c give their fields.
+
+local APPLIED, SETTLED, LAPSED = 0, 2, 3
+
+local last_key = 1
+
+local function next_key()
+  last_key = last_key + 1
+  return KEYS[last_key]
+end
+
+-- Reads an errand's counters, and applies its changes to them if `applies`. What is taken back was
+-- charged at `charged`, or at `leased` for a lease; what is added is charged at `at`.
+local function change_counters(applies, takes, charged, leased, at)
+  local stored, count = ''
+  count, position = parse('<B', request, position)
+  for _ = 1, count do
+    local key, timing = next_key(), read_timing()
+    local is_lease, taken, added
+    is_lease, taken, added, position = parse('<BI6I6', request, position)
+    local value = call('GET', key) or ''
+    if applies then
+      local slices = load(timing, value ~= '' and value)
+      refund(timing, slices, is_lease == 1 and leased or charged, takes and taken or 0)
+      add(timing, slices, at, added)
+      value = save(key, timing, slices)
+    end
+    stored = stored .. run_of(value)
+  end
+  return stored
+end
+
+local function give_back()
+  return change_counters(true, true, now, now, now)
+end
+
+-- Settles or renews a ticket. Its receipt is 'S' and the costs, or 'R' and the lease's new stamp.
+local function amend()
+  local renews, guarded, epoch, charged, leased, at, lease, life, costs
+  renews, guarded, epoch, charged, leased, at, lease, life, costs, position =
+    parse('<BBc8I6I6I6I6I6Hc0', request, position)
+  at = math.min(at, now)
+
+  local receipt_key = next_key()
+  local receipt = call('GET', receipt_key) or ''
+  local result = APPLIED
+  if sub(receipt, 1, 1) == 'S' then
+    result, costs = SETTLED, sub(receipt, 2)
+  elseif receipt ~= '' then
+    leased = math.max(leased, (parse('<I6', receipt, 2)))
+  end
+  if result == APPLIED and renews == 1 and leased + lease <= at then
+    result = LAPSED
+  end
+
+  local applies = result == APPLIED and (renews == 0 or at > leased)
+  if applies then
+    call('SET', receipt_key, renews == 1 and 'R' .. pack('<I6', at) or 'S' .. costs, 'PX', life)
+  end
+  -- An earlier epoch's receipt may be lost, and a fail-closed client cannot risk a second refund.
+  local takes = guarded == 0 or epoch == known_epoch
+  local stored = change_counters(applies, takes, charged, leased, at)
+  return pack('<BI6', result, math.max(at, leased)) .. run_of(costs) .. stored
+end
+
+-- Claims an idempotency key, or returns what it holds already.
+local function claim()
+  local key, life, value = next_key()
+  life, value, position = parse('<I6Hc0', request, position)
+  local held = call('GET', key)
+  if not held then
+    call('SET', key, value, 'PX', life)
+  end
+  return held or ''
+end
+
+-- Replaces a claim with its answer, or with nothing. The first answer stays.
+local function remember()
+  local key, life, value = next_key()
+  life, value, position = parse('<I6Hc0', request, position)
+  if sub(call('GET', key) or '', 1, 1) ~= 'A' then
+    if value == '' then
+      call('DEL', key)
+    else
+      call('SET', key, value, 'PX', life)
+    end
+  end
+  return ''
+end
+
+local function errands()
+  if read_marker(call('GET', KEYS[1])) ~= known_epoch then
+    return {heading(STALE)}
+  end
+  local kinds, reply = {give_back, amend, claim, remember}, {heading(DONE)}
+  while position <= #request do
+    local kind
+    kind, position = parse('<B', request, position)
+    reply[#reply + 1] = kinds[kind]()
+  end
+  return reply
+end
