@@ -19,7 +19,9 @@ from harness import sentinel, wait_until
 
 
 def ship_once(state_dir, database, *flags):
-    return sentinel("worker", "--once", "--state-dir", state_dir, "--postgres", database.url, *flags)
+    return sentinel(
+        "worker", "--once", "--state-dir", state_dir, "--postgres", database.url, *flags
+    )
 
 
 def test_a_row_holds_the_decision_as_it_was_answered(nodes, redis, database):
@@ -79,7 +81,9 @@ def test_decisions_that_share_a_row_keep_their_own_details_and_are_found_by_id(n
 
     alike = check_many(node, 9000)  # long runs, which cross from one block of ids to the next
     wait_shipped(node)
-    strays = "SELECT count(*) FROM sentinel.decision_members WHERE id_block <> sentinel.id_block(id)"
+    strays = (
+        "SELECT count(*) FROM sentinel.decision_members WHERE id_block <> sentinel.id_block(id)"
+    )
     assert database.value(strays) == 0 and alike.items() <= rows(database).items()
 
 
@@ -185,8 +189,8 @@ def test_old_rows_are_dropped_by_the_day_and_counts_only_on_request(nodes, datab
         ms = f"(extract(epoch FROM {at}) * 1000)::bigint"
         database.sql(
             f"SELECT sentinel.add_days({ms}, {ms});"
-            f"INSERT INTO sentinel.decision_groups SELECT {at}, id, 'api', 'n', NULL, true, 'local',"
-            "   NULL, '{}', ARRAY[id] FROM gen_random_uuid() id;"
+            f"INSERT INTO sentinel.decision_groups SELECT {at}, id, 'api', 'n', NULL, true,"
+            "   'local', NULL, '{}', ARRAY[id] FROM gen_random_uuid() id;"
             f"INSERT INTO sentinel.refusals_by_hour VALUES ('api', {at}, 'k', 1);"
         )
         for table in "counts_by_minute", "counts_by_hour":

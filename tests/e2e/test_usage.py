@@ -184,9 +184,13 @@ def test_the_most_refused_keys_are_known_with_or_without_rows(nodes, database):
         assert [(key["key"], key["denied"]) for key in keys] == [("often", 29), ("rare", 1)]
 
     for wave in range(3):
-        node.http.post("/v1/checks", [{"client": "api", "key": f"{wave}-{i // 2}"} for i in range(180)])
+        node.http.post(
+            "/v1/checks", [{"client": "api", "key": f"{wave}-{i // 2}"} for i in range(180)]
+        )
         wait_shipped(node)
-    largest_hour = "SELECT count(*) FROM sentinel.refusals_by_hour GROUP BY client, at ORDER BY 1 DESC"
+    largest_hour = (
+        "SELECT count(*) FROM sentinel.refusals_by_hour GROUP BY client, at ORDER BY 1 DESC"
+    )
     assert database.sql(largest_hour)[0][0] <= 200
     assert get(node, "refused", limit=1)["keys"][0]["key"] == "often"
 
@@ -219,7 +223,9 @@ def test_decisions_come_newest_first_in_pages_and_can_be_filtered(nodes, databas
 def test_a_bad_parameter_is_named_and_a_postgres_outage_is_a_503(nodes, database, proxy):
     link = proxy(database.address)
     key, entry = new_key(client="api")
-    node = nodes.start(policies() | {"keys": {"own": entry}}, postgres=database.via(link.address).url)
+    node = nodes.start(
+        policies() | {"keys": {"own": entry}}, postgres=database.via(link.address).url
+    )
     bad = {
         "trend": "days=0 days=x month=2026-13 timezone=Mars/Base timezone=UTC%2B3 step=week"
         " step=minute source=redis caller=%ff limit=1001 month=2026-01&days=1",

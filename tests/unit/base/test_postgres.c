@@ -41,8 +41,9 @@ TEST(a_silent_server_costs_only_the_timeout)
 
 TEST(a_malformed_url_is_refused_without_quoting_the_password)
 {
-    const char *urls[] = {"postgres://u:x@hunter2@127.0.0.1/d", "postgres://u:hunter2/x@127.0.0.1/d",
-                          "postgres://u:hunter2%@127.0.0.1/d", "mysql://u:hunter2@127.0.0.1/d"};
+    const char *urls[] = {"postgres://u:x@hunter2@127.0.0.1/d",
+                          "postgres://u:hunter2/x@127.0.0.1/d", "postgres://u:hunter2%@127.0.0.1/d",
+                          "mysql://u:hunter2@127.0.0.1/d"};
     for (size_t i = 0; i < COUNT_OF(urls); i++) {
         assert_null(postgres_open(&(struct postgres_options){urls[i], 50, NULL}, &error));
         assert_null(strstr(error.message, "hunter2"));
