@@ -102,6 +102,7 @@ struct decision {
     enum source source;
     enum reason reason;
     int64_t retry_after_ms; /* 0 when allowed, and when waiting cannot help */
+    int64_t waited_ms;      /* how long it was held for `wait_ms` */
     struct str ticket;      /* URL-safe text; empty unless it was allowed and reserved */
     bool replayed;         /* the first answer to its idempotency key, which is not audited again */
     size_t standing_count; /* one for each charge, in order; 0 when the source is SOURCE_NONE */

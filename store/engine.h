@@ -69,8 +69,8 @@ typedef void amendment_fn(void *context, const struct amendment *amendment);
 enum engine_intake engine_amend(struct engine *engine, const struct amend_request *request,
                                 amendment_fn *done, void *context, int64_t now_us,
                                 struct error *error);
-/* `observer` sees every settling, repeats too, since the first may have gone unrecorded. The audit
- * must bill one for each id. */
+/* `observer` sees every renewal and settling, repeats too, since the first may have gone
+ * unrecorded. The audit must bill one for each id. */
 void engine_observe_amendments(struct engine *engine, amendment_fn *observer, void *context);
 /* Tickets are signed with the first of these, and good under any. With none, the nodes agree on a
  * key through Redis, so one that has never reached it knows only its own tickets. */

@@ -158,9 +158,9 @@ static void conclude(struct engine *engine, struct amending *amending, enum amen
         for (const struct change *change = amending->changes;
              change < amending->changes + amending->change_count; change++)
             line_wake(engine, client, change->charge.limit, tally_key(change->charge.tally));
-        if (engine->amendment_observer)
-            engine->amendment_observer(engine->amendment_context, amendment);
     }
+    if (engine->amendment_observer)
+        engine->amendment_observer(engine->amendment_context, amendment);
     amending->done(amending->context, amendment);
     free_amending(amending);
 }

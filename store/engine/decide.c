@@ -40,6 +40,9 @@ void decide_deliver(struct engine *engine, struct check *check, struct decision 
     decision->peek = check->peek;
     decision->replayed = false;
     decision->ticket = STR("");
+    decision->waited_ms = check->visit && check->visit->request.wait_ms
+                              ? (engine->now_us - check->visit->arrived_us) / US_PER_MS
+                              : 0;
     decision->allowed = decision->reason == REASON_NONE || check->client->shadow;
     if (decision->allowed)
         decision->retry_after_ms = 0;

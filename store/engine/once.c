@@ -5,7 +5,7 @@
  *     errands   life_ms[6] value (a run), on the key's digest
  *     a claim   'P' fingerprint[8]
  *     answer    'A' fingerprint[8] id[16] source[1] reason[1] allowed[1] retry_after_ms[6]
- *               ticket (a run) tightest[1], and for each standing:
+ *               waited_ms[6] ticket (a run) tightest[1], and for each standing:
  *               limit (a run) size[6] refill[6] remaining[6] reset_ms[6] exceeded[1] */
 #include <sodium.h>
 
@@ -74,6 +74,7 @@ static void encode_answer(const struct decision *decision, struct buf *out)
     bytes_add(out, 1, decision->reason);
     bytes_add(out, 1, decision->allowed);
     bytes_add(out, COUNTER_FIELD_SIZE, (uint64_t)decision->retry_after_ms);
+    bytes_add(out, COUNTER_FIELD_SIZE, (uint64_t)decision->waited_ms);
     bytes_add_run(out, decision->ticket);
     bytes_add(out, 1, decision->tightest);
     for (size_t i = 0; i < decision->standing_count; i++) {
@@ -95,6 +96,7 @@ static bool decode_answer(struct decision *decision, struct bytes_reader *reader
     decision->reason = (enum reason)bytes_read(reader, 1);
     decision->allowed = bytes_read(reader, 1);
     decision->retry_after_ms = (int64_t)bytes_read(reader, COUNTER_FIELD_SIZE);
+    decision->waited_ms = (int64_t)bytes_read(reader, COUNTER_FIELD_SIZE);
     decision->ticket = bytes_read_run(reader);
     size_t tightest = bytes_read(reader, 1);
     for (size_t i = 0; reader->rest.len && !reader->failed && i < POLICY_LIMITS_MAX; i++) {
@@ -142,9 +144,11 @@ static void on_claim_answered(struct lane *lane, struct errand *errand, const st
         meet(lane->engine, visit, *reply);
         return;
     }
-    /* The check has had its time for Redis, so if the claim took all of that, it has no more. */
-    if (!reply && !visit->request.wait_ms)
-        visit->request.deadline_ms = errand->deadline_us / US_PER_MS;
+    /* The claim and the check share one timeout. */
+    struct check_request *request = &visit->request;
+    int64_t deadline_ms = errand->deadline_us / US_PER_MS;
+    if (!request->wait_ms && (!request->deadline_ms || deadline_ms < request->deadline_ms))
+        request->deadline_ms = deadline_ms;
     visit->once = ONCE_CLAIMED;
     alarm_set(&lane->engine->alarms, &visit->alarm, 0);
 }

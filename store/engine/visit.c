@@ -101,6 +101,7 @@ void visit_start(struct engine *engine, const struct client *client,
     visit->context = context;
     visit->client = client_retain(client);
     memcpy(visit->costs, terms->costs, client->unit_count * sizeof *visit->costs);
+    visit->arrived_us = engine->now_us;
     visit->wait_until_us = engine->now_us + (visits->stopped ? 0 : request->wait_ms * US_PER_MS);
     if (request->deadline_ms)
         visit->wait_until_us = MIN(visit->wait_until_us, request->deadline_ms * US_PER_MS);

@@ -19,7 +19,7 @@ struct visit {
     const struct client *client;
     struct check_request request;
     uint64_t costs[POLICY_UNITS_MAX];
-    int64_t wait_until_us;
+    int64_t arrived_us, wait_until_us;
     struct alarm alarm;
     bool busy; /* an attempt or a claim is under way */
     bool cancelled;

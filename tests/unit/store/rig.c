@@ -12,7 +12,7 @@ struct rig rig;
     for (struct rig_node *node = rig.nodes; (node) < rig.nodes + RIG_NODES_MAX; (node)++)          \
         if ((node)->engine)
 
-static int64_t clock_us(const struct rig_node *node)
+int64_t rig_clock_us(const struct rig_node *node)
 {
     return (rig.now_ms + node->skew_ms) * 1000;
 }
@@ -67,22 +67,23 @@ static void deliver_reply(struct rig_node *node)
     memmove(node->replies, node->replies + 1, --node->reply_count * sizeof(redisReply *));
     for (size_t i = 0; i < reply->elements; i++)
         items[i] = (struct str){reply->element[i]->str, reply->element[i]->len};
-    engine_replied(node->engine, 0, (struct script_reply){items, reply->elements}, clock_us(node));
+    engine_replied(node->engine, 0, (struct script_reply){items, reply->elements},
+                   rig_clock_us(node));
     freeReplyObject(reply);
 }
 
 bool rig_step(struct rig_node *node)
 {
-    node->due_us = engine_tick(node->engine, clock_us(node));
+    node->due_us = engine_tick(node->engine, rig_clock_us(node));
     if (node->reply_count) {
         deliver_reply(node);
     } else if (node->path == RIG_REFUSED && (node->dialing || node->stalled)) {
-        engine_failed(node->engine, 0, "refused", clock_us(node));
+        engine_failed(node->engine, 0, "refused", rig_clock_us(node));
     } else if (node->dialing && node->path != RIG_SILENT) {
         node->dialing = false;
-        engine_connected(node->engine, 0, clock_us(node));
+        engine_connected(node->engine, 0, rig_clock_us(node));
     } else {
-        return node->due_us <= clock_us(node);
+        return node->due_us <= rig_clock_us(node);
     }
     return true;
 }
@@ -145,12 +146,12 @@ void rig_start(struct rig_node *node)
         host.disconnect = on_disconnect;
     }
     node->dead = false;
-    node->engine = engine_create(&options, &host, clock_us(node));
+    node->engine = engine_create(&options, &host, rig_clock_us(node));
 
     struct error error;
     struct str page;
     for (struct str rest = buf_str(&node->ledger); frame_take(&rest, &page) == FRAME_WHOLE;)
-        assert_true(engine_load(node->engine, page, clock_us(node), &error));
+        assert_true(engine_load(node->engine, page, rig_clock_us(node), &error));
     engine_set_policies(node->engine, rig.policies.clients);
     rig_run(0);
 }
@@ -166,7 +167,7 @@ void rig_start_cluster(size_t count)
 void rig_crash(struct rig_node *node)
 {
     node->dead = true;
-    engine_destroy(node->engine, clock_us(node));
+    engine_destroy(node->engine, rig_clock_us(node));
     node->engine = NULL;
 }
 
@@ -176,7 +177,7 @@ void rig_gossip(void)
         for (struct rig_node *peer = rig.nodes; peer < rig.nodes + RIG_NODES_MAX; peer++)
             roster_hear(engine_roster(node->engine), str_from(peer->name), STR(""), peer->engine,
                         peer->engine && engine_status(peer->engine).recovery.guards,
-                        clock_us(node) / 1000);
+                        rig_clock_us(node) / 1000);
     }
 }
 
@@ -195,6 +196,10 @@ static void on_decision(void *context, const struct decision *decision)
 {
     struct rig_answer *answer = context;
     assert_false(answer->given);
+    if (decision->fault) {
+        *answer = (struct rig_answer){.given = true, .fault = decision->fault};
+        return;
+    }
     *answer = (struct rig_answer){
         .given = true,
         .allowed = decision->allowed,
@@ -202,7 +207,10 @@ static void on_decision(void *context, const struct decision *decision)
         .reason = decision->reason,
         .at_ms = rig.now_ms,
         .retry_after_ms = decision->retry_after_ms,
+        .replayed = decision->replayed,
     };
+    memcpy(answer->id, decision->id, sizeof answer->id);
+    (void)snprintf(answer->ticket, sizeof answer->ticket, "%.*s", STR_ARG(decision->ticket));
     if (decision->standing_count) {
         const struct standing *tightest = &decision->standings[decision->tightest];
         answer->size = tightest->size;
@@ -211,43 +219,88 @@ static void on_decision(void *context, const struct decision *decision)
     }
 }
 
-void rig_submit(struct rig_node *node, const char *key, uint64_t cost, bool peek,
-                struct rig_answer *answer)
+void rig_submit_request(struct rig_node *node, const struct check_request *request,
+                        struct rig_answer *answer)
 {
     struct error error;
-    struct check_request request = {
+    *answer = (struct rig_answer){0};
+    if (engine_submit(node->engine, catalog_find(rig.policies.clients, STR("c")), request,
+                      on_decision, answer, rig_clock_us(node), &error) != ENGINE_ACCEPTED)
+        fail_msg("%s", error.message);
+}
+
+static struct check_request request_for(const char *key, uint64_t cost, bool peek)
+{
+    return (struct check_request){
         .peek = peek,
         .key_count = 1,
         .keys = {{STR("key"), str_from(key)}},
         .cost_count = 1,
         .costs = {{STR("requests"), cost}},
     };
-    *answer = (struct rig_answer){0};
-    assert_int_equal(engine_submit(node->engine, catalog_find(rig.policies.clients, STR("c")),
-                                   &request, on_decision, answer, clock_us(node), &error),
-                     ENGINE_ACCEPTED);
 }
 
-static struct rig_answer ask(struct rig_node *node, const char *key, uint64_t cost, bool peek)
+void rig_submit(struct rig_node *node, const char *key, uint64_t cost, bool peek,
+                struct rig_answer *answer)
 {
-    struct rig_answer answer;
-    rig_submit(node, key, cost, peek, &answer);
+    struct check_request request = request_for(key, cost, peek);
+    rig_submit_request(node, &request, answer);
+}
+
+static void await(const bool *given)
+{
     rig_run(0);
-    for (int waited_ms = 0; !answer.given; waited_ms++) {
+    for (int waited_ms = 0; !*given; waited_ms++) {
         assert_true(waited_ms < RIG_TIMEOUT_MS);
         rig_run(1);
     }
+}
+
+struct rig_answer rig_ask(struct rig_node *node, const struct check_request *request)
+{
+    struct rig_answer answer;
+    rig_submit_request(node, request, &answer);
+    await(&answer.given);
     return answer;
 }
 
 struct rig_answer rig_check(struct rig_node *node, const char *key, uint64_t cost)
 {
-    return ask(node, key, cost, false);
+    struct check_request request = request_for(key, cost, false);
+    return rig_ask(node, &request);
 }
 
 struct rig_answer rig_peek(struct rig_node *node, const char *key)
 {
-    return ask(node, key, 1, true);
+    struct check_request request = request_for(key, 1, true);
+    return rig_ask(node, &request);
+}
+
+struct amend_answer {
+    bool given;
+    enum amend_result result;
+};
+
+static void on_amendment(void *context, const struct amendment *amendment)
+{
+    *(struct amend_answer *)context = (struct amend_answer){true, amendment->result};
+}
+
+enum amend_result rig_amend(struct rig_node *node, const char *ticket, int64_t cost)
+{
+    struct error error;
+    struct amend_answer answer = {0};
+    struct amend_request request = {
+        .ticket = str_from(ticket),
+        .renew = cost < 0,
+        .cost_count = cost >= 0,
+        .costs = {{STR("tokens"), (uint64_t)cost}},
+    };
+    if (engine_amend(node->engine, &request, on_amendment, &answer, rig_clock_us(node), &error) !=
+        ENGINE_ACCEPTED)
+        fail_msg("%s", error.message);
+    await(&answer.given);
+    return answer.result;
 }
 
 uint64_t rig_spend(struct rig_node *node, const char *key, uint64_t count)

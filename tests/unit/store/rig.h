@@ -23,6 +23,10 @@ struct rig_answer {
     enum reason reason;
     int64_t at_ms, retry_after_ms, reset_ms;
     uint64_t size, remaining;
+    enum check_fault fault;
+    bool replayed;
+    uint8_t id[DECISION_ID_SIZE];
+    char ticket[512];
 };
 
 struct rig_node {
@@ -71,6 +75,7 @@ void rig_flush_redis(void);
 
 /* Ticks, and delivers one event. Returns whether there may be more to do at this instant. */
 bool rig_step(struct rig_node *node);
+int64_t rig_clock_us(const struct rig_node *node);
 /* Runs every node for this long. */
 void rig_run(int64_t ms);
 /* Moves the clock, with no tick on the way. */
@@ -79,8 +84,13 @@ void rig_jump(int64_t ms);
 /* For the client named "c". The answer must outlive the check. */
 void rig_submit(struct rig_node *node, const char *key, uint64_t cost, bool peek,
                 struct rig_answer *answer);
+void rig_submit_request(struct rig_node *node, const struct check_request *request,
+                        struct rig_answer *answer);
 /* These run the nodes until the answer comes. */
+struct rig_answer rig_ask(struct rig_node *node, const struct check_request *request);
 struct rig_answer rig_check(struct rig_node *node, const char *key, uint64_t cost);
 struct rig_answer rig_peek(struct rig_node *node, const char *key);
+/* For "tokens"; a negative cost renews instead. */
+enum amend_result rig_amend(struct rig_node *node, const char *ticket, int64_t cost);
 /* How many of `count` checks are allowed. */
 uint64_t rig_spend(struct rig_node *node, const char *key, uint64_t count);

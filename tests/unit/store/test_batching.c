@@ -58,6 +58,9 @@ TEST(a_retry_at_the_given_time_is_allowed_and_not_before)
         "limits: [{limit: 7, window: 3s}]",
         "limits: [{limit: 7, window: 3s, algorithm: strict, margin: 40ms}]",
         "limits: [{name: a, limit: 7, window: 3s}, {name: b, limit: 9, window: 7s}]",
+        "limits: [{limit: 7, window: 3s, algorithm: fixed}]",
+        "limits: [{limit: 7, window: 3s, burst: 3}]",
+        "counting: local, limits: [{limit: 7, window: 3s, burst: 3}]",
         "counting: local, limits: [{limit: 7, window: 3s}]",
     };
     for (size_t i = 0; i < COUNT_OF(clients); i++) {

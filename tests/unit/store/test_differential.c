@@ -1,5 +1,6 @@
 /* The script in a real Redis against store/counter.c: the same verdicts, and the same bytes. */
 #include <inttypes.h>
+#include <stdio.h>
 
 #include "base/rng.h"
 #include "store/counter.h"
@@ -22,13 +23,16 @@ static void choose_policy(struct trial *trial, uint64_t size_max, int64_t window
     trial->size = size_max - rng_below(rng, 2) * rng_below(rng, size_max);
     trial->rule.window_ms =
         window_max_ms - (int64_t)(rng_below(rng, 2) * rng_below(rng, (uint64_t)window_max_ms));
-    trial->rule.margin_ms =
-        rng_below(rng, 4) ? 0 : (int64_t)rng_below(rng, (uint64_t)trial->rule.window_ms);
-    trial->rule.algorithm = rng_below(rng, 2) ? ALGORITHM_STRICT : ALGORITHM_SLIDING;
-    rig_set_policies("c: {limits: [{limit: %" PRIu64 ", window: %" PRId64 "ms, margin: %" PRId64
-                     "ms, algorithm: %s}]}",
-                     trial->size, trial->rule.window_ms, trial->rule.margin_ms,
-                     trial->rule.algorithm == ALGORITHM_STRICT ? "strict" : "sliding");
+    trial->rule.algorithm = (enum algorithm)rng_below(rng, ALGORITHM_BUCKET + 1);
+    trial->rule.margin_ms = 0;
+    char margin[48] = "";
+    if (trial->rule.algorithm != ALGORITHM_BUCKET && rng_below(rng, 4) == 0) {
+        trial->rule.margin_ms = (int64_t)rng_below(rng, (uint64_t)trial->rule.window_ms);
+        (void)snprintf(margin, sizeof margin, ", margin: %" PRId64 "ms", trial->rule.margin_ms);
+    }
+    rig_set_policies("c: {limits: [{limit: %" PRIu64 ", window: %" PRId64 "ms, algorithm: %s%s}]}",
+                     trial->size, trial->rule.window_ms, algorithm_name(trial->rule.algorithm),
+                     margin);
 }
 
 static void assert_stored_alike(const struct counter *model)
@@ -73,6 +77,7 @@ static void compare_batch(struct trial *trial)
     rig_start(node);
 
     struct timing timing = timing_of(&trial->rule, 0, &(int64_t){0});
+    timing.drain = timing.period_ms ? (int64_t)trial->size : 0;
     struct rig_answer answers[BATCH_MAX];
     bool expected[BATCH_MAX];
     bool charged = false;
@@ -101,7 +106,7 @@ static void compare_batch(struct trial *trial)
 static void compare(uint64_t size_max, int64_t window_max_ms)
 {
     verdicts[0] = verdicts[1] = 0;
-    for (uint64_t seed = 0; seed < 10; seed++) {
+    for (uint64_t seed = 0; seed < 20; seed++) {
         rig_reset(NULL);
         rig.memory_max = 1 << 16;
         struct trial trial = {.rng = {seed ^ size_max}};

@@ -243,6 +243,45 @@ TEST(a_newcomer_waits_for_peers_that_it_knows_only_from_gossip)
     assert_int_equal(rig_spend(n2, "k", 100), 10);
 }
 
+TEST(a_newcomer_does_not_take_an_emptied_redis_for_a_new_cluster)
+{
+    start(1, CLOSED);
+    rig_spend(n1, "k", 90);
+    cut_redis();
+    rig_flush_redis();
+    rig.joins = true;
+    n2->path = RIG_CLEAR;
+    rig_start(n2);
+    assert_int_equal(rig_check(n2, "k", 1).reason, REASON_STORE_UNAVAILABLE);
+    heal_redis();
+    rig_run(300);
+    assert_int_equal(rig_spend(n2, "k", 100), 10);
+}
+
+TEST(a_new_cluster_serves_as_soon_as_its_nodes_have_met)
+{
+    rig.joins = true;
+    rig_set_policies(CLOSED);
+    rig_start(n1);
+    rig_start(n2);
+    rig_gossip();
+    rig_run(0);
+    assert_true(rig_check(n1, "k", 1).allowed && rig_check(n2, "k", 1).allowed);
+}
+
+TEST(a_second_loss_soon_after_the_first_counts_nothing_twice)
+{
+    start(1, OPEN);
+    for (uint64_t round = 1; round <= 3; round++) {
+        rig_spend(n1, "k", 10);
+        cut_redis();
+        rig_spend(n1, "k", 5);
+        freeReplyObject(timed_redis_command(&rig.redis, "DEL test:v1:epoch"));
+        heal_redis();
+        assert_int_equal(spent_in_redis(n1, "k"), 15 * round);
+    }
+}
+
 static void lose_a_node_and_then_redis(void)
 {
     start(3, CLOSED);
@@ -304,6 +343,9 @@ int main(void)
         RIG_TEST(a_flush_under_a_live_connection_grants_no_fresh_quota),
         RIG_TEST(fail_closed_clients_wait_for_a_node_that_is_cut_off),
         RIG_TEST(a_newcomer_waits_for_peers_that_it_knows_only_from_gossip),
+        RIG_TEST(a_newcomer_does_not_take_an_emptied_redis_for_a_new_cluster),
+        RIG_TEST(a_new_cluster_serves_as_soon_as_its_nodes_have_met),
+        RIG_TEST(a_second_loss_soon_after_the_first_counts_nothing_twice),
         RIG_TEST(forgetting_a_dead_node_on_one_node_ends_the_wait_on_all),
         RIG_TEST(the_wait_for_a_dead_node_ends_with_the_window),
         RIG_TEST(a_node_that_left_having_admitted_nothing_is_not_awaited),
