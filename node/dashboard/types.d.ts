@@ -144,6 +144,7 @@ interface Status {
     pending: number;
     lag_ms?: number;
     rows?: string;
+    damaged_files?: number;
     journal_error?: string | null;
     worker_error?: string | null;
   };

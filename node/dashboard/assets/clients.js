@@ -1,14 +1,14 @@
 /* Every client, with the limit that it is nearest to. */
 
 import { call } from "./api.js";
-import { empty, field, h, heading, input, quiet, select, table, tag } from "./dom.js";
+import { absent, empty, field, h, heading, input, quiet, select, table, tag } from "./dom.js";
 import { number, quota } from "./format.js";
 import { fullness } from "./live.js";
 import { filters, panel, valuesOf } from "./panel.js";
 import { currentPlace, link, remember } from "./router.js";
 
 const PAGE_SIZE = 50;
-const ORDERS = { "": "Nearest the limit", name: "Name" };
+const ORDERS = { "": "Fullest first", name: "Name" };
 
 /** @param {Gauge} gauge */
 function usage(gauge) {
@@ -35,7 +35,7 @@ const COLUMNS = [
   { title: "Client", kind: "lead", cell: title },
   { title: "Fullest limit", cell: limit },
   { title: "Left", kind: "number",
-    cell: ({ fullest: { remaining } }) => (remaining === null ? quiet("–") : number(remaining)) },
+    cell: ({ fullest: { remaining } }) => (remaining === null ? absent() : number(remaining)) },
   { title: "Usage", kind: "wide", cell: usage },
 ];
 

@@ -1,7 +1,7 @@
 /* The cluster as the serving node sees it. It needs neither Redis nor PostgreSQL. */
 
 import { loadStatus } from "./api.js";
-import { h, heading, mark, notice, quiet, table, tag } from "./dom.js";
+import { absent, h, heading, mark, notice, quiet, table, tag } from "./dom.js";
 import { findings, reports } from "./findings.js";
 import { names, percent, plural, span } from "./format.js";
 import { panel } from "./panel.js";
@@ -35,14 +35,15 @@ const BREAKERS = {
 function hearing({ live, roster, unheard }) {
   if (live >= roster) return roster > 1 ? `All ${roster}` : "Itself";
   return [mark("warning", `${live} of ${roster}`),
-    unheard.length > 0 && quiet(` not ${names(unheard)}`)];
+    unheard.length > 0 && quiet(`, not ${names(unheard)}`)];
 }
 
 /** @param {Reporter} member @param {Status["audit"]} audit of this node, which knows its own lag */
-function auditLag({ self, audit_pending: pending }, audit) {
+function auditLag({ self, audit_pending: reported }, audit) {
+  const pending = self ? audit.pending : reported;
   if (!audit.enabled) return quiet("No audit");
   if (!pending) return "None";
-  return [plural(pending, "decision"), self && quiet(` ${span(audit.lag_ms ?? 0)}`)];
+  return [plural(pending, "decision"), self && quiet(`, ${span(audit.lag_ms ?? 0)}`)];
 }
 
 /** @param {Status} status */
@@ -50,14 +51,14 @@ function membersTable({ cluster, audit }) {
   /** @param {string} title @param {(member: Reporter) => Child} cell */
   const reported = (title, cell) => ({
     title,
-    cell: (/** @type {Member} */ member) => (reports(member) ? cell(member) : quiet("–")),
+    cell: (/** @type {Member} */ member) => (reports(member) ? cell(member) : absent()),
   });
   return table([
     { title: "Node", kind: "lead", cell: ({ name, self, awaited }) =>
       [name, self && tag("this node"), awaited && tag("awaited")] },
     { title: "State", cell: ({ state }) => mark(...STATES[state]) },
-    reported("Mode", (m) => [mark(...MODES[m.mode]), quiet(` ${span(m.mode_for_ms)}`)]),
-    reported("Breaker", (m) => (m.mode === "local" ? quiet("–") : mark(...BREAKERS[m.breaker]))),
+    reported("Mode", (m) => [mark(...MODES[m.mode]), quiet(` for ${span(m.mode_for_ms)}`)]),
+    reported("Breaker", (m) => (m.mode === "local" ? absent() : mark(...BREAKERS[m.breaker]))),
     reported("Share", ({ live, roster }) => percent(2, Math.max(2 * live, roster))),
     reported("Hears", hearing),
     reported("Audit lag", (member) => auditLag(member, audit)),

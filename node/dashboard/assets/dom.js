@@ -69,13 +69,14 @@ export function patch(parent, ...children) {
 export const mark = (tone, text) => h("span", { class: `mark ${tone}` }, text);
 /** @param {Child} text */
 export const quiet = (text) => h("span", { class: "quiet" }, text);
+export const absent = () => h("span", { class: "quiet absent" }, "–");
 /** @param {Child} text */
 export const tag = (text) => h("span", { class: "tag" }, text);
 /**
  * Users' text, which must not reorder its neighbours.
  * @param {string | null} text
  */
-export const foreign = (text, absent = "–") => (text ? h("bdi", {}, text) : quiet(absent));
+export const foreign = (text) => (text ? h("bdi", {}, text) : absent());
 /** @param {string} title @param {Child} [detail] */
 export const empty = (title, detail) =>
   h("div", { class: "empty" }, h("strong", {}, title), detail && h("p", {}, detail));
@@ -96,9 +97,14 @@ export const heading = (title, ...actions) =>
 export const button = (label, click, kind = "") =>
   h("button", { type: "button", class: kind, click }, label);
 
-/** @param {number} value @param {number} max @param {string} label @param {Tone} [tone] */
-export const meter = (value, max, label, tone = "info") =>
-  h("meter", { class: tone, value: max ? value : 1, max: max || 1, "aria-label": label });
+/**
+ * It only illustrates figures that stand beside it. With nothing to fill, it is full.
+ * @param {number} value
+ * @param {number} max
+ * @param {Tone} [tone]
+ */
+export const meter = (value, max, tone = "info") =>
+  h("progress", { class: tone, value: max ? value : 1, max: max || 1, "aria-hidden": "true" });
 
 /**
  * @param {string} name

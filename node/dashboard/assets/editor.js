@@ -15,7 +15,7 @@ const LIMITS_MAX = 8;
  * @typedef {object} Spec
  * @property {string} name
  * @property {string} label
- * @property {string} [placeholder]
+ * @property {string} [usual] the default
  * @property {Record<string, string>} [choices]
  * @property {string} [hint]
  * @property {boolean} [json]
@@ -25,28 +25,32 @@ const LIMITS_MAX = 8;
 /** @type {Spec[]} */
 const LIMIT = [
   { name: "limit", label: "Limit", hint: "0 refuses everything" },
-  { name: "window", label: "Window", hint: "such as 10s, 1m or 30d" },
-  { name: "unit", label: "Unit", placeholder: "requests" },
-  { name: "per", label: "Per", placeholder: "client", hint: "or a key name, such as key" },
-  { name: "name", label: "Name", placeholder: "default", hint: "a new name starts empty" },
+  { name: "window", label: "Window", hint: "10s, 1m, 30d…" },
+  { name: "unit", label: "Unit", usual: "requests" },
+  { name: "per", label: "Per", usual: "client", hint: "or key, account…" },
+  { name: "name", label: "Name", usual: "default", hint: "renaming resets it" },
 ];
 /** @type {Spec[]} */
 const LIMIT_EXTRAS = [
   { name: "algorithm", label: "Algorithm",
     choices: { "": "Default", sliding: "Sliding", strict: "Strict" } },
-  { name: "key_type", label: "Keys are", choices: { "": "Text", ip: "IP addresses" } },
-  { name: "optional", label: "Without the key", choices: { "": "An error", true: "Skip it" } },
-  { name: "margin", label: "Margin", placeholder: "0" },
-  { name: "spread", label: "Nodes a key reaches", placeholder: "all" },
+  { name: "key_type", label: "Keys are", usual: "text", choices: { "": "Text", ip: "Addresses" } },
+  { name: "optional", label: "Without the key", usual: "false",
+    choices: { "": "An error", true: "Skip it" } },
+  { name: "margin", label: "Margin", usual: "0" },
+  { name: "spread", label: "Nodes a key reaches", usual: "all" },
 ];
 /** @type {Spec[]} */
 const BEHAVIOUR = [
-  { name: "on_outage", label: "Without Redis", choices: { "": "Spend a share", closed: "Refuse" } },
-  { name: "outage_fraction", label: "Size of that share", placeholder: "0.5" },
-  { name: "counting", label: "Counting", choices: { "": "Shared", local: "Local" } },
+  { name: "on_outage", label: "Without Redis", usual: "open",
+    choices: { "": "Use a share", closed: "Refuse" } },
+  { name: "outage_fraction", label: "Outage fraction", usual: "0.5" },
+  { name: "counting", label: "Counting", usual: "shared",
+    choices: { "": "Shared", local: "Local" } },
   { name: "audit", label: "Audit",
-    choices: { "": "Default", decisions: "Each decision", counts: "Counts only" } },
-  { name: "shadow", label: "Over the limit", choices: { "": "Refuse", true: "Allow (shadow)" } },
+    choices: { "": "Default", decisions: "Decisions", counts: "Counts only" } },
+  { name: "shadow", label: "Over the limit", usual: "false",
+    choices: { "": "Refuse", true: "Only record" } },
 ];
 /** @type {Spec[]} */
 const SIZES = [
@@ -56,13 +60,14 @@ const SIZES = [
 ];
 
 /** @param {Spec} spec @param {unknown} value */
-function control({ name, placeholder, choices, json }, value) {
+function control({ name, usual, choices, json }, value) {
   if (json) {
     const text = value === undefined ? "" : JSON.stringify(value, null, 2);
     return h("textarea", { name, rows: 5, spellcheck: "false" }, text);
   }
   const text = String(value ?? "");
-  return choices ? select(name, choices, text) : input(name, { value: text, placeholder });
+  if (choices) return select(name, choices, text === usual ? "" : text);
+  return input(name, { value: text, placeholder: usual });
 }
 
 /** @param {string} name @param {string} text */
@@ -135,7 +140,7 @@ function policyEditor(policy, disabled = false) {
   const limits = limitsEditor(policy.limits);
   const [behaviour, sizes] = [BEHAVIOUR, SIZES].map((specs) => group(specs, policy));
   return {
-    element: h("fieldset", { class: "stack", disabled }, limits.element,
+    element: h("fieldset", { class: "stack policy", disabled }, limits.element,
       h("section", { class: "card" }, h("h3", {}, "Behaviour"), behaviour.element),
       h("details", { class: "card", open: sizes.isUsed },
         h("summary", {}, "Plans and overrides"), sizes.element)),
@@ -162,13 +167,14 @@ export function newClientView() {
   async function create() {
     const chosen = name.value.trim();
     // The browser would resolve these as steps of the path, so the node would never see them.
-    if (/^\.{0,2}$/.test(chosen)) throw new ApiError(400, "name: enter a name", "name");
+    if (/^\.{0,2}$/.test(chosen)) throw new ApiError(400, "enter a name", "name");
     await save(chosen, editor.read(), { "If-None-Match": "*" },
-      new ApiError(412, "name: there is already a client with this name", "name"));
+      new ApiError(412, "there is already a client with this name", "name"));
   }
   return [heading("New client"), writeForm(create,
     [h("div", { class: "card" }, h("div", { class: "fields narrow" },
-      field("Client name", name, "letters, digits, _, - and ."))), editor.element],
+      field("Client name", name, "letters, digits, dots, dashes and underscores"))),
+    editor.element],
     h("button", { class: "primary" }, "Create client"))];
 }
 

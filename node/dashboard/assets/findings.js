@@ -35,7 +35,7 @@ function redisAway(status) {
   const clauses = [
     `${away.length} of ${plural(size(status), "node")} ` +
       (away.length === 1 ? "is on a local budget" : "are on local budgets") +
-      (unknown ? `, and there is no word from ${unknown}` : ""),
+      (unknown ? ` (${unknown} ${are(unknown)} not heard)` : ""),
     status.clients.fail_closed && refusing(status) + (isEverywhere ? "" : " there"),
   ];
   return {
@@ -113,6 +113,8 @@ const CHECKS = [
   auditLate,
   fault("warning", ({ audit }) => (audit.rows && audit.rows !== "all" ? "see --journal-max" : null),
     "has a nearly full journal, and keeps only counts of some decisions"),
+  fault("warning", ({ audit }) => (audit.damaged_files ? "see its log" : null),
+    "has found damage in its audit journal"),
   fault("warning", ({ policies }) => policies.file?.error,
     "cannot load its policy file, and keeps the last good one"),
   fault("warning", ({ policies }) => names(Object.keys(policies.postgres?.refused ?? {})),

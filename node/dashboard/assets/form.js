@@ -20,9 +20,8 @@ function controlFor(form, path) {
 
 /** @param {HTMLElement} control @param {import("./api.js").ApiError} error */
 function showAt(control, { field, message }) {
-  const prefix = `${field}: `;
-  const isExact = field === control.getAttribute("name") && message.startsWith(prefix);
-  const text = isExact ? sentence(message.slice(prefix.length)) : message;
+  const isExact = field === control.getAttribute("name");
+  const text = isExact ? sentence(message.replace(`${field}: `, "")) : message;
   control.closest(".field, fieldset")?.append(h("small", { id: "fault", role: "alert" }, text));
   control.setAttribute("aria-invalid", "true");
   control.setAttribute("aria-describedby", "fault");
@@ -51,7 +50,7 @@ export function writeForm(send, fields, actions) {
       control.removeAttribute("aria-invalid");
       control.removeAttribute("aria-describedby");
     }
-    const error = await send().catch(asApiError);
+    const error = await Promise.resolve().then(send).catch(asApiError);
     form.removeAttribute("aria-busy");
     if (!error) return;
     const control = controlFor(form, error.field);

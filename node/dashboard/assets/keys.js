@@ -46,7 +46,7 @@ function issueForm(client, onIssued) {
   return card("Issue a key", writeForm(issue,
     h("div", { class: "fields" }, field("Name", name),
       !client && [field("Role", role), field("Client", owner)],
-      field("Caller", caller, "its checks are recorded under this label")),
+      field("Caller", caller, "the label on its checks")),
     h("button", { class: "primary" }, "Issue key")));
 }
 
@@ -84,7 +84,7 @@ export function keysView(who, client) {
       { title: "Role", cell: (key) => key.role },
       { title: "Client", cell: (key) => key.client
         ? h("a", { href: link(["clients", key.client]) }, key.client) : quiet("all") },
-      { title: "Caller", cell: (key) => foreign(key.caller, "any") },
+      { title: "Caller", cell: (key) => foreign(key.caller) },
       { title: "", kind: "number", cell: (key) => key.owner === "file"
         ? quiet("in the policy file") : writes && button("Revoke", () => revoke(key), "plain") },
     ],

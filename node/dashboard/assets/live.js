@@ -12,30 +12,32 @@ const NEAR = 0.8;
  * @param {Reading} reading
  * @param {ClientState} client
  */
-export function fullness({ name, per, used, limit }, { source, shadow }) {
+export function fullness({ per, used, limit }, { source, shadow }) {
   if (source === "none") return { words: mark(shadow ? "warning" : "bad", "Cannot be counted") };
   if (limit === null) return { words: quiet("No limit applies") };
   if (used === null) return { words: quiet(`Counted for each ${per}`) };
   const tone = used >= limit ? "bad" : used >= NEAR * limit ? "warning" : "info";
   const text = used >= limit ? "Used up" : `${percent(used, limit)} used`;
   return {
-    bar: meter(used, limit, `Use of limit ${name}`, tone),
+    bar: meter(used, limit, tone),
     words: tone === "info" ? quiet(text) : mark(tone, text),
   };
 }
 
 /** @param {Reading} reading @param {Usage} usage */
 function limitCard(reading, usage) {
-  const { name, used, remaining, reset_ms: resetMs } = reading;
+  const { name, per, used, remaining, reset_ms: resetMs } = reading;
   const { bar, words } = fullness(reading, usage);
+  const needsKey = !bar && reading.limit !== null && usage.source !== "none";
   const isShare = bar && (usage.source === "fallback" || usage.source === "local");
   return h("section", { class: "card limit", "aria-label": `Limit ${name}` },
-    h("div", { class: "spread" },
+    h("div", { class: "spread title" },
       h("h3", {}, quota(reading), isShare && ", on this node"), name !== "default" && quiet(name)),
     used !== null && remaining !== null && h("p", {},
       h("strong", { class: "figure" }, number(remaining)), quiet(` left, ${number(used)} spent`)),
     bar,
-    h("div", { class: "spread" }, words, resetMs ? quiet(`All back in ${span(resetMs)}`) : null));
+    needsKey ? quiet(`Enter the ${per} above to see how much it has left.`)
+      : h("div", { class: "spread" }, words, !!resetMs && quiet(`All back in ${span(resetMs)}`)));
 }
 
 /** @param {Usage} usage */
@@ -44,7 +46,7 @@ function explain({ source, shadow }) {
     source === "fallback" && notice("warning", "Redis is unreachable: on local budgets.",
       "Each node allows only its own share of the quota until Redis is back. These figures are " +
       "those of the node that answered."),
-    source === "none" && notice("bad", "The shared count is unavailable.",
+    source === "none" && !shadow && notice("bad", "The shared count is unavailable.",
       "This client fails closed, so its checks are refused until Redis is back and restored."),
     shadow && notice("info", "Shadow mode.", "Checks are counted, but none is refused."),
   ];
@@ -63,7 +65,7 @@ export function liveView(name) {
     const keys = [...new Set(limits.map(({ per }) => per))].filter((per) => per !== "client");
     if (keys.join() === dividers) return;
     dividers = keys.join();
-    fill(lookup, keys.map((key) => field(`Show the usage of one ${key}`, input(`keys.${key}`))),
+    fill(lookup, keys.map((key) => field(`For ${key}`, input(`keys.${key}`))),
       keys.length > 0 && field("On plan", input("plan", { placeholder: "none" })));
   }
 
@@ -78,5 +80,6 @@ export function liveView(name) {
       h("div", { class: "grid" }, usage.limits.map((each) => limitCard(each, usage))));
     },
   });
-  return h("section", { class: "stack" }, h("h2", {}, "Right now"), lookup, live.element);
+  return h("section", { class: "stack" },
+    h("div", { class: "heading" }, h("h2", {}, "Right now"), lookup), live.element);
 }

@@ -31,7 +31,7 @@ function showDashboard(who) {
   const main = h("main", { class: "stack" });
   const banner = who.client ? h("div") : clusterBanner();
   const account = h("div", { class: "account" },
-    h("span", { class: "quiet" }, who.role === "admin" ? "admin" : `${who.name} (${who.role})`),
+    h("span", { class: "quiet" }, who.name),
     button("Sign out", () => showSignIn(), "plain"));
   fill(document.body, h("header", {}, h("div", {}, brand(), !who.client && nav, account)),
     banner, main);

@@ -56,7 +56,7 @@ const dailyCard = (trend) =>
 function callersCard({ callers, caller_count: count, total }) {
   /** @param {Trend["callers"][0]} row */
   const name = ({ caller, allowed }) =>
-    [foreign(caller, "not labelled"), meter(allowed, total.allowed || 1, "Share of the allowed")];
+    [caller ? foreign(caller) : quiet("not labelled"), meter(allowed, total.allowed || 1)];
   return card("Callers", table([{ title: "Caller", cell: name }, ...COUNTS], callers),
     count > callers.length &&
       h("p", { class: "quiet" }, `The CSV has all ${number(count)} callers.`));

@@ -11,7 +11,6 @@ from selenium import webdriver
 from selenium.common.exceptions import StaleElementReferenceException
 from selenium.webdriver.chromium.remote_connection import ChromiumRemoteConnection
 from selenium.webdriver.common.by import By
-from selenium.webdriver.support.select import Select
 
 from .net import Address
 from .process import Service
@@ -56,7 +55,9 @@ class Browser(Service):
         options.binary_location = shutil.which("chromium") or "chromium"
         for flag in _FLAGS + ["--no-sandbox"] * (os.geteuid() == 0):
             options.add_argument(flag)
-        options.add_experimental_option("prefs", {"download.default_directory": str(self.downloads)})
+        options.add_experimental_option(
+            "prefs", {"download.default_directory": str(self.downloads)}
+        )
         options.set_capability("goog:loggingPrefs", {"browser": "SEVERE"})
         url = f"http://127.0.0.1:{_LISTENING.findall(self.log)[-1]}"
         connection = ChromiumRemoteConnection(url, "goog", "chrome", ignore_proxy=True)
@@ -130,7 +131,7 @@ class Browser(Service):
         control.send_keys(text)
 
     def choose(self, label: str, option: str) -> None:
-        Select(self.control(label)).select_by_visible_text(option)
+        self.control(label).send_keys(option)
 
     def faults(self) -> list[str]:
         """Exceptions and policy violations since the last call; not requests that failed."""
