@@ -1,10 +1,11 @@
 """What scripts/run starts: three nodes behind HAProxy, with their own Redis and PostgreSQL."""
 
+import argparse
 import contextlib
-import signal
 import socket
 from typing import Any
 
+import demo_traffic
 import yaml
 
 from harness import ROOT, Address, Client, Database, HAProxy, Node, Nodes, Postgres, Redis
@@ -51,22 +52,38 @@ http://{caller.address}/v1/check -d '{{"client":"llm","cost":{{"tokens":40000}}}
 See the cluster, and the audit:
 
   build/sentinel status --admin {nodes[0].admin.address}
-  psql {database.url} -c 'TABLE sentinel.decisions'
+  psql {database.url} \
+-c "SELECT * FROM sentinel.decisions WHERE client IN ('bank', 'llm')"
 
 Take Redis away, and bring it back:
 
   kill -STOP {redis.pid}
   kill -CONT {redis.pid}
 
-Admin token: {nodes[0].admin.token}
-Policies:    {nodes[0].policy_path} (reloaded when you save it)
-Logs:        {" ".join(str(node.log_path) for node in nodes)}
+Policies: {nodes[0].policy_path} (reloaded when you save it)
+Logs:     {" ".join(str(node.log_path) for node in nodes)}"""
+    )
+
+
+def invite(admin: Client, shop: str, shop_key: str) -> None:
+    print(
+        f"""
+Open the dashboard, where "{shop}" and "payments" have a little traffic:
+
+  http://{admin.address}/dashboard
+
+Admin token: {admin.token}
+Client key:  {shop_key} (sees "{shop}" alone)
 
 Ctrl-C stops everything."""
     )
 
 
 def main() -> None:
+    parser = argparse.ArgumentParser("scripts/run", description=__doc__)
+    about = f'give the client "{demo_traffic.SAMPLE}" 30 days of invented history'
+    parser.add_argument("--sample-history", action="store_true", help=about)
+    with_samples = parser.parse_args().sample_history
     exit_on_signals(0)
     key, entry = new_key(role="gateway")
     policies = POLICIES.read_text() + "\n" + yaml.safe_dump({"keys": {"demo": entry}})
@@ -90,8 +107,14 @@ def main() -> None:
         caller = Client(start_balancer(stack, nodes).address, key)
         use_up_quota(caller)
         explain(caller, nodes, redis, database)
-        while True:
-            signal.pause()
+
+        shop = demo_traffic.SAMPLE if with_samples else "shop"
+        shop_key = demo_traffic.create_clients(first.admin, shop)
+        if with_samples:
+            demo_traffic.load_sample_history(database)
+            print(f'\nThe last 30 days of "{shop}" are invented sample history.')
+        invite(first.admin, shop, shop_key)
+        demo_traffic.keep_flowing(caller, shop)
 
 
 if __name__ == "__main__":

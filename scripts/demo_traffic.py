@@ -59,7 +59,7 @@ def create_clients(admin: Client, shop: str) -> str:
 
 def load_sample_history(database: Database) -> None:
     """The client's name and every caller and key in it say that it is a sample."""
-    wait_until(lambda: database.value("SELECT to_regclass('sentinel.usage')"), "the audit's tables")
+    wait_until(lambda: bool(database.value("SELECT to_regclass('sentinel.usage')")), "the tables")
     names = {"client": SAMPLE, "callers": list(CALLERS), "weights": list(CALLERS.values())}
     with contextlib.closing(database.connect()) as connection, connection.cursor() as cursor:
         cursor.execute(SAMPLE_COUNTS, names)

@@ -13,13 +13,17 @@ import sys
 import psutil
 import pytest
 
-from harness import ROOT, Service, wait_until
+from harness import ROOT, Address, Client, Service, wait_until
 from harness.node import BINARY
 
 
 class Run(Service):
+    def __init__(self, *options):
+        super().__init__("run")
+        self.options = options
+
     def command(self):
-        return [str(ROOT / "scripts/run")]
+        return [str(ROOT / "scripts/run"), *self.options]
 
     def is_ready(self):
         return "Ctrl-C" in self.log
@@ -33,7 +37,7 @@ class Run(Service):
 def test_run_shows_a_working_cluster_and_leaves_nothing_behind(stack, number):
     with contextlib.suppress(OSError):  # taken already, which serves as well
         stack.enter_context(socket.create_server(("127.0.0.1", 8080)))
-    run = stack.enter_context(Run("run"))
+    run = stack.enter_context(Run())
     assert re.findall(r"^  (\d{3}) ", run.log, re.MULTILINE) == ["200"] * 5 + ["429"] * 2
     assert [run.paste("curl").split()[1] for _ in range(3)] == ["200", "200", "429"]
     assert "n3" in run.paste("build/sentinel")
@@ -46,6 +50,16 @@ def test_run_shows_a_working_cluster_and_leaves_nothing_behind(stack, number):
     assert run.wait() == 0, run.log
     assert not psutil.wait_procs(started, timeout=10)[1]
     assert not any(map(os.path.exists, folders))
+
+
+def test_run_gives_the_dashboard_live_traffic_and_labelled_history(stack):
+    run = stack.enter_context(Run("--sample-history"))
+    host, port = re.search(r"http://(.*):(\d+)/dashboard", run.log).groups()
+    shop = Client(Address(host, int(port)), re.search(r"Client key: +(\S+)", run.log)[1])
+    wait_until(lambda: shop.get("/v1/clients/sample-shop/usage")["limits"][0]["used"], "traffic")
+    trend = shop.get("/v1/clients/sample-shop/trend?days=30&limit=4")
+    assert all(point["allowed"] for point in trend["points"][:29])
+    assert [row["caller"].endswith(" (sample)") for row in trend["callers"]] == [True] * 4
 
 
 def test_the_benchmark_counts_and_verifies_a_pipelined_run(tmp_path):
