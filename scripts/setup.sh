@@ -10,7 +10,8 @@ declare -A packages=(
     [test]="chromium chromium-driver libfaketime mount pgbouncer
             python3-pytest python3-pytest-xdist python3-selenium"
     [lint]="black clang-format clang-tidy eslint flake8 lua-check mypy node-typescript shellcheck"
-    [bench]="libnginx-mod-http-lua lua-nginx-redis nginx nodejs"
+    [bench]="chromium chromium-driver libnginx-mod-http-lua lua-nginx-redis nginx nodejs
+             python3-selenium"
 )
 # Debian 12 has llhttp only as the C sources in a Node.js package.
 if grep -qx 'VERSION_CODENAME=bookworm' /etc/os-release; then

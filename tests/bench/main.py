@@ -16,8 +16,9 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
+import capacity
+import dashboard
 import report
-from capacity import MEASUREMENTS
 from contender import CORES, WORKLOADS, Contender, Figures, Settings, is_of
 from ours import Sentinel
 from rivals import Flexible, LimitReq, NginxLua, StickTable
@@ -39,6 +40,7 @@ CONTENDERS: dict[str, Callable[[contextlib.ExitStack, Settings], Contender]] = {
     "stick-table-x1": partial(StickTable, workers=1),
     "sentinel-fallback": partial(Sentinel, mode="fallback"),
 }
+MEASUREMENTS = capacity.MEASUREMENTS | {"dashboard": dashboard.measure}
 NAMES = [*sorted(CONTENDERS), *WORKLOADS, *MEASUREMENTS]
 
 

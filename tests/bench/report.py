@@ -58,6 +58,8 @@ def targets() -> Iterator[Target]:
     yield Target("capacity", "drain", "per_second", 400_000)
     yield Target("capacity", "trend", "time_ms", 100)
     yield Target("capacity", "policy-change", "time_ms", 50)
+    yield Target("capacity", "dashboard", "time_ms", 500)
+    yield Target("capacity", "dashboard", "loss_percent", 5)
 
 
 def summarize(rounds: list[Figures]) -> Figures:
