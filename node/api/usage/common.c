@@ -95,14 +95,17 @@ static json_t *integer_if(bool is_known, uint64_t value)
 json_t *usage_describe_reading(const struct client *client, const struct reading *reading)
 {
     const struct limit *limit = reading->limit;
+    const struct rule *rule = &limit->rule;
+    struct duration_text window = units_format_duration(rule->window_ms);
     bool is_known = reading->is_known;
     /* clang-format off */
-    return json_pack("{s:s, s:s, s:s, s:s, s:I, s:o, s:o, s:o, s:o}",
+    return json_pack("{s:s, s:s, s:s, s:b, s:s, s:I, s:o, s:o, s:o, s:o}",
         "name", limit->name.data,
         "unit", client->units[limit->unit].data,
         "per", limit->per.len ? limit->per.data : "client",
-        "window", units_format_duration(limit->rule.window_ms).text,
-        "window_ms", (json_int_t)limit->rule.window_ms,
+        "concurrent", rule->concurrent,
+        "window", rule->calendar ? calendar_unit_name(rule->calendar) : window.text,
+        "window_ms", (json_int_t)rule->window_ms,
         "limit", integer_if(reading->size != POLICY_UNLIMITED, reading->size),
         "used", integer_if(is_known, reading->size - reading->remaining),
         "remaining", integer_if(is_known, reading->remaining),

@@ -43,7 +43,10 @@ struct survey {
 static json_t *describe(const struct gauge *gauge)
 {
     json_t *json = usage_describe_client(gauge->client, gauge->source);
-    json_object_set_new(json, "fullest", usage_describe_reading(gauge->client, &gauge->fullest));
+    json_object_set_new(json, "fullest",
+                        gauge->client->limit_count
+                            ? usage_describe_reading(gauge->client, &gauge->fullest)
+                            : json_null());
     return json;
 }
 
