@@ -17,6 +17,8 @@ struct cluster {
     struct cluster_options options;
     struct gossip_udp *udp; /* NULL without gossip, like the next */
     struct gossip *gossip;
+    struct seal_keys keys; /* none without a secret */
+    struct engine *engine;
     struct membership *membership;
     struct node_facts facts;
     bool has_rival;
@@ -36,12 +38,9 @@ static bool open_gossip(struct cluster *cluster, uv_loop_t *loop, struct error *
         return error_set(error, "--gossip needs SENTINEL_CLUSTER_SECRET, the same on every node. "
                                 "Make one with `openssl rand -base64 32`");
 
-    struct seal_keys keys;
     const struct gossip_udp_options udp = {options->name, options->gossip, options->advertise,
-                                           options->join, &keys};
-    if (seal_keys_derive(&keys, options->cluster, str_from(options->secret), error))
-        cluster->udp = gossip_udp_open(loop, &udp, error);
-    sodium_memzero(&keys, sizeof keys);
+                                           options->join, &cluster->keys};
+    cluster->udp = gossip_udp_open(loop, &udp, error);
     if (!cluster->udp)
         return false;
     cluster->gossip = gossip_udp_core(cluster->udp);
@@ -54,9 +53,11 @@ struct cluster *cluster_open(uv_loop_t *loop, const struct cluster_options *opti
 {
     struct cluster *cluster = mem_alloc(sizeof *cluster);
     cluster->options = *options;
-    if (open_gossip(cluster, loop, error))
+    if ((!options->secret ||
+         seal_keys_derive(&cluster->keys, options->cluster, str_from(options->secret), error)) &&
+        open_gossip(cluster, loop, error))
         return cluster;
-    free(cluster);
+    cluster_close(cluster);
     return NULL;
 }
 
@@ -87,8 +88,20 @@ static void locate_admin(struct cluster *cluster, const struct sockaddr *bound)
         memcpy(cluster->facts.admin, address.text, strlen(address.text));
 }
 
+/* The engine derives its own keys from these, so a ticket's signature is no seal for a packet. */
+static void key_tickets(struct cluster *cluster)
+{
+    const struct seal_keys *keys = &cluster->keys;
+    struct str secrets[SEAL_SECRETS_MAX];
+    for (size_t i = 0; i < keys->count; i++)
+        secrets[i] = (struct str){(const char *)keys->keys[i], sizeof keys->keys[i]};
+    engine_set_ticket_secrets(cluster->engine, secrets, keys->count);
+}
+
 void cluster_start(struct cluster *cluster, struct engine *engine, const struct sockaddr *admin)
 {
+    cluster->engine = engine;
+    key_tickets(cluster);
     locate_admin(cluster, admin);
     cluster->membership = membership_new(cluster->options.name, engine, cluster->gossip);
     cluster_turn(cluster, 0, 0);
@@ -130,14 +143,17 @@ void cluster_turn(struct cluster *cluster, uint64_t policy_version, uint64_t aud
 void cluster_reload(struct cluster *cluster)
 {
     const char *path = cluster->options.secret_file;
-    if (!cluster->gossip || !path)
+    if (!path)
         return;
     struct buf text = {0};
     struct seal_keys keys;
     struct error error;
     if (file_read(path, SECRET_FILE_MAX, &text, &error) &&
         seal_keys_derive(&keys, cluster->options.cluster, buf_str(&text), &error)) {
-        gossip_set_keys(cluster->gossip, &keys);
+        cluster->keys = keys;
+        key_tickets(cluster);
+        if (cluster->gossip)
+            gossip_set_keys(cluster->gossip, &keys);
         log_info("cluster secrets read from %s: %zu", path, keys.count);
     } else {
         log_error("keeping the old cluster secrets: %s", error.message);
@@ -153,6 +169,7 @@ void cluster_close(struct cluster *cluster)
     membership_free(cluster->membership);
     if (cluster->udp)
         gossip_udp_close(cluster->udp);
+    sodium_memzero(&cluster->keys, sizeof cluster->keys);
     free(cluster);
 }
 

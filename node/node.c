@@ -57,6 +57,7 @@ static void enter_next_phase(struct node *node)
         break;
     case NODE_DRAINING:
         log_info("draining connections");
+        engine_stop_waiting(node->engine);
         for (size_t port = 0; port < PORT_COUNT; port++)
             http_server_drain(node->servers[port]);
         limit_phase(node, node->options->redis_timeout_ms + DRAIN_MS);

@@ -2,8 +2,29 @@
 
 #include <stdio.h>
 
+#include "node/http/json.h"
+
 static const char unknown[] = "unknown field; a check has client, key, keys, cost, plan, caller, "
-                              "request_id and peek";
+                              "request_id, peek, reserve, wait_ms and idempotency_key";
+
+/* Ignoring the query of a POST would make "?peek=true" spend. */
+json_t *check_input_borrow(const struct http_request *request, size_t size_max, int *status,
+                           struct error *error)
+{
+    struct str query = request->query;
+    *status = 400;
+    if (request->body.len > size_max) {
+        *status = 413;
+        error_set(error, "the body may have %zu bytes", size_max);
+    } else if (query.len) {
+        query = str_split(&query, '&');
+        http_refuse_field(error, str_split(&query, '='),
+                          "a POST takes its fields in the body alone");
+    } else {
+        return http_json_borrow(request->body, error);
+    }
+    return NULL;
+}
 
 static void clear(struct check_input *input)
 {
@@ -34,12 +55,12 @@ static bool add_key(struct check_request *request, struct str name, struct str v
     return true;
 }
 
-static bool add_cost(struct check_request *request, struct str unit, uint64_t amount,
+static bool add_cost(struct check_cost *costs, size_t *count, struct str unit, uint64_t amount,
                      struct error *error)
 {
-    if (request->cost_count == POLICY_UNITS_MAX)
+    if (*count == POLICY_UNITS_MAX)
         return error_field(error, "cost", "a check may have %d units at most", POLICY_UNITS_MAX);
-    request->costs[request->cost_count++] = (struct check_cost){unit, amount};
+    costs[(*count)++] = (struct check_cost){unit, amount};
     return true;
 }
 
@@ -54,7 +75,17 @@ static struct str *text_field(struct check_input *input, struct str name)
         return &input->request.caller;
     if (str_equal(name, STR("request_id")))
         return &input->request.request_id;
+    if (str_equal(name, STR("idempotency_key")))
+        return &input->request.idempotency_key;
     return NULL;
+}
+
+/* The same for one that is true or false. */
+static bool *switch_field(struct check_request *request, struct str name)
+{
+    if (str_equal(name, STR("peek")))
+        return &request->peek;
+    return str_equal(name, STR("reserve")) ? &request->reserve : NULL;
 }
 
 static bool require_client(const struct check_input *input, struct error *error)
@@ -96,11 +127,22 @@ static bool read_keys(struct check_request *request, json_t *keys, struct error 
     return true;
 }
 
-static bool read_cost(struct check_request *request, json_t *cost, struct error *error)
+static bool read_duration(const json_t *json, const char *name, int64_t *ms, struct error *error)
+{
+    uint64_t amount = 0;
+    if (!json_is_null(json) && !read_amount(json, &amount))
+        return error_field(error, name, "must be a whole number of milliseconds");
+    *ms = (int64_t)amount;
+    return true;
+}
+
+static bool read_cost(struct check_cost *costs, size_t *count, json_t *cost, struct error *error)
 {
     uint64_t amount;
+    if (json_is_null(cost))
+        return true;
     if (!json_is_object(cost))
-        return read_amount(cost, &amount) ? add_cost(request, STR("requests"), amount, error)
+        return read_amount(cost, &amount) ? add_cost(costs, count, STR("requests"), amount, error)
                                           : refuse_amount(error, STR(""));
     struct str unit;
     json_t *value;
@@ -108,7 +150,7 @@ static bool read_cost(struct check_request *request, json_t *cost, struct error 
     {
         if (!read_amount(value, &amount))
             return refuse_amount(error, unit);
-        if (!add_cost(request, unit, amount, error))
+        if (!add_cost(costs, count, unit, amount, error))
             return false;
     }
     return true;
@@ -126,14 +168,17 @@ static bool read_field(struct check_input *input, struct str name, json_t *value
         return text != &key || !key.data || add_key(request, name, key, error);
     }
     if (str_equal(name, STR("cost")))
-        return json_is_null(value) || read_cost(request, value, error);
+        return read_cost(request->costs, &request->cost_count, value, error);
     if (str_equal(name, STR("keys")))
         return json_is_null(value) || read_keys(request, value, error);
-    if (!str_equal(name, STR("peek")))
+    if (str_equal(name, STR("wait_ms")))
+        return read_duration(value, "wait_ms", &request->wait_ms, error);
+    bool *on = switch_field(request, name);
+    if (!on)
         return http_refuse_field(error, name, unknown);
-    request->peek = json_is_true(value);
+    *on = json_is_true(value);
     return json_is_boolean(value) || json_is_null(value) ||
-           error_field(error, "peek", "must be true or false");
+           http_refuse_field(error, name, "must be true or false");
 }
 
 bool check_input_from_json(struct check_input *input, json_t *json, struct error *error)
@@ -156,15 +201,25 @@ static bool parse_cost(struct check_request *request, struct str unit, struct st
 {
     uint64_t amount;
     return str_to_u64(text, RULE_LIMIT_MAX, &amount)
-               ? add_cost(request, unit.data ? unit : STR("requests"), amount, error)
+               ? add_cost(request->costs, &request->cost_count, unit.data ? unit : STR("requests"),
+                          amount, error)
                : refuse_amount(error, unit);
 }
 
-static bool parse_peek(struct check_request *request, struct str text, struct error *error)
+static bool parse_wait(struct check_request *request, struct str text, struct error *error)
 {
-    request->peek = str_equal_fold(text, STR("true")) || str_equal(text, STR("1"));
-    return request->peek || str_equal_fold(text, STR("false")) || str_equal(text, STR("0")) ||
-           error_field(error, "peek", "must be true or false");
+    uint64_t ms;
+    if (!str_to_u64(text, RULE_LIMIT_MAX, &ms))
+        return error_field(error, "wait_ms", "must be a whole number of milliseconds");
+    request->wait_ms = (int64_t)ms;
+    return true;
+}
+
+static bool parse_switch(bool *on, struct str name, struct str text, struct error *error)
+{
+    *on = str_equal_fold(text, STR("true")) || str_equal(text, STR("1"));
+    return *on || str_equal_fold(text, STR("false")) || str_equal(text, STR("0")) ||
+           http_refuse_field(error, name, "must be true or false");
 }
 
 static bool read_parameter(struct check_input *input, struct str name, struct str value,
@@ -180,8 +235,11 @@ static bool read_parameter(struct check_input *input, struct str name, struct st
         return add_key(request, name, value, error);
     if (str_equal(name, STR("cost")))
         return parse_cost(request, (struct str){0}, value, error);
-    if (str_equal(name, STR("peek")))
-        return parse_peek(request, value, error);
+    if (str_equal(name, STR("wait_ms")))
+        return parse_wait(request, value, error);
+    bool *on = switch_field(request, name);
+    if (on)
+        return parse_switch(on, name, value, error);
     if (str_equal(name, STR("keys")))
         return error_field(error, "keys", "needs the key's name, as in keys.account=acme");
 
@@ -202,4 +260,68 @@ bool check_input_from_query(struct check_input *input, const struct http_query *
         if (!read_parameter(input, query->parameters[i].name, query->parameters[i].value, error))
             return false;
     return require_client(input, error);
+}
+
+struct str check_input_idempotency_key(const struct http_request *request)
+{
+    struct str key = http_header(request, STR("idempotency-key"));
+    if (key.len >= 2 && key.data[0] == '"' && key.data[key.len - 1] == '"')
+        return (struct str){key.data + 1, key.len - 2};
+    return key;
+}
+
+static bool read_named_text(const json_t *json, struct str name, struct str *text,
+                            struct error *error)
+{
+    return read_text(json, text) || http_refuse_field(error, name, "must be a string");
+}
+
+bool check_input_amendment(struct amend_request *request, json_t *json, struct error *error)
+{
+    if (!json_is_object(json))
+        return error_set(error, "the body must be a JSON object with the check's \"ticket\"");
+    struct str name;
+    json_t *value;
+    json_object_keylen_foreach(json, name.data, name.len, value)
+    {
+        bool ok;
+        if (str_equal(name, STR("ticket")))
+            ok = read_named_text(value, name, &request->ticket, error);
+        else if (str_equal(name, STR("cost")))
+            ok = read_cost(request->costs, &request->cost_count, value, error);
+        else
+            ok = http_refuse_field(error, name, "unknown field; give ticket and, to settle, cost");
+        if (!ok)
+            return false;
+    }
+    return request->ticket.len || error_field(error, "ticket", "is missing");
+}
+
+bool check_input_pause(struct pause_order *order, json_t *json, struct error *error)
+{
+    if (!json_is_object(json))
+        return error_set(error, "a pause is a JSON object with \"client\" and \"for_ms\"");
+    struct str name;
+    json_t *value;
+    json_object_keylen_foreach(json, name.data, name.len, value)
+    {
+        bool ok;
+        if (str_equal(name, STR("client")))
+            ok = read_named_text(value, name, &order->client, error);
+        else if (str_equal(name, STR("key")))
+            ok = read_named_text(value, name, &order->key, error);
+        else if (str_equal(name, STR("caller")))
+            ok = read_named_text(value, name, &order->caller, error);
+        else if (str_equal(name, STR("for_ms")))
+            ok = read_duration(value, "for_ms", &order->for_ms, error);
+        else
+            ok = http_refuse_field(error, name,
+                                   "unknown field; a pause has client, for_ms, key and caller");
+        if (!ok)
+            return false;
+    }
+    /* A caller whose variable was empty must not stop every other key. */
+    if (order->key.data && !order->key.len)
+        return error_field(error, "key", "is empty; leave it out to pause the whole client");
+    return order->client.len || error_field(error, "client", "is missing");
 }

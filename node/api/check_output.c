@@ -16,7 +16,7 @@ static inline void add_quoted(struct buf *out, struct str label, struct str text
     buf_add_char(out, '"');
 }
 
-static void add_id(struct buf *out, const uint8_t *id)
+static void add_id(struct buf *out, struct str label, const uint8_t *id)
 {
     static const char digits[] = "0123456789abcdef";
     static const uint8_t places[DECISION_ID_SIZE] = {0,  2,  4,  6,  9,  11, 14, 16,
@@ -26,7 +26,7 @@ static void add_id(struct buf *out, const uint8_t *id)
         text[places[i]] = digits[id[i] >> 4];
         text[places[i] + 1] = digits[id[i] & 0xf];
     }
-    add_quoted(out, STR(",\"id\":"), (struct str){text, sizeof text - 1});
+    add_quoted(out, label, (struct str){text, sizeof text - 1});
 }
 
 static void add_standing(struct buf *out, const struct standing *standing)
@@ -43,6 +43,8 @@ static void add_each_standing(struct buf *out, const struct decision *decision)
         const struct standing *standing = &decision->standings[i];
         add_quoted(out, i ? STR(",{\"name\":") : STR("{\"name\":"), standing->limit->name);
         add_quoted(out, STR(",\"unit\":"), decision->client->units[standing->limit->unit]);
+        if (standing->limit->rule.concurrent)
+            buf_add(out, STR(",\"concurrent\":true"));
         add_standing(out, standing);
         buf_add_char(out, '}');
     }
@@ -56,7 +58,7 @@ void check_output_json(struct buf *out, const struct decision *decision)
     else
         buf_add(out, STR("{\"allowed\":false"));
     if (!decision->peek)
-        add_id(out, decision->id);
+        add_id(out, STR(",\"id\":"), decision->id);
     add_quoted(out, STR(",\"source\":"), source_name(decision->source));
     if (decision->reason != REASON_NONE) {
         if (decision->allowed)
@@ -65,10 +67,32 @@ void check_output_json(struct buf *out, const struct decision *decision)
     }
     if (decision->retry_after_ms)
         add_number(out, STR(",\"retry_after_ms\":"), (uint64_t)decision->retry_after_ms);
+    if (decision->ticket.len)
+        add_quoted(out, STR(",\"ticket\":"), decision->ticket);
     if (decision->standing_count) {
         add_standing(out, &decision->standings[decision->tightest]);
         if (decision->client->limit_count > 1)
             add_each_standing(out, decision);
+    }
+    buf_add_char(out, '}');
+}
+
+void check_output_amendment(struct buf *out, const struct amendment *amendment)
+{
+    static const char *const results[] = {[AMEND_APPLIED] = "applied",
+                                          [AMEND_DEFERRED] = "deferred",
+                                          [AMEND_SETTLED] = "already_settled"};
+    add_id(out, STR("{\"id\":"), amendment->id);
+    add_quoted(out, STR(",\"result\":"), str_from(results[amendment->result]));
+    if (amendment->renew) {
+        add_quoted(out, STR(",\"ticket\":"), amendment->ticket);
+        add_number(out, STR(",\"lease_ms\":"), (uint64_t)amendment->lease_ms);
+    } else {
+        for (size_t i = 0; i < amendment->client->unit_count; i++) {
+            add_quoted(out, i ? STR(",") : STR(",\"cost\":{"), amendment->client->units[i]);
+            add_number(out, STR(":"), amendment->costs[i]);
+        }
+        buf_add_char(out, '}');
     }
     buf_add_char(out, '}');
 }
@@ -78,16 +102,29 @@ static uint64_t seconds_up(int64_t ms)
     return ((uint64_t)ms + MS_PER_SECOND - 1) / MS_PER_SECOND;
 }
 
+static void add_quota(struct buf *out, const struct standing *standing)
+{
+    const struct rule *rule = &standing->limit->rule;
+    add_number(out, STR(";q="), standing->refill ? standing->refill : standing->size);
+    /* The window has whole seconds only, and one that is rounded would misstate the rate. So would
+     * any one length for a calendar period. */
+    if (rule->concurrent)
+        buf_add(out, STR(";qu=\"concurrent-requests\""));
+    else if (rule->calendar != CALENDAR_NONE)
+        add_quoted(out, STR(";sentinel-period="), str_from(calendar_unit_name(rule->calendar)));
+    else if (rule->window_ms % MS_PER_SECOND == 0)
+        add_number(out, STR(";w="), seconds_up(rule->window_ms));
+    if (standing->refill)
+        add_number(out, STR(";sentinel-burst="), standing->size);
+}
+
 static void add_policy_header(struct buf *out, const struct decision *decision)
 {
     buf_add(out, STR("RateLimit-Policy: "));
     for (size_t i = 0; i < decision->standing_count; i++) {
         const struct limit *limit = decision->standings[i].limit;
         add_quoted(out, i ? STR(", ") : STR(""), limit->name);
-        add_number(out, STR(";q="), decision->standings[i].size);
-        /* The field has whole seconds only, and a rounded window would misstate the rate. */
-        if (limit->rule.window_ms % MS_PER_SECOND == 0)
-            add_number(out, STR(";w="), seconds_up(limit->rule.window_ms));
+        add_quota(out, &decision->standings[i]);
         /* The standard parameter, qu, admits only registered units. */
         if (limit->unit)
             add_quoted(out, STR(";sentinel-unit="), decision->client->units[limit->unit]);
@@ -104,7 +141,9 @@ static void add_state_header(struct buf *out, const struct decision *decision)
         const struct standing *standing = &decision->standings[i];
         add_quoted(out, i ? STR(", ") : STR(""), standing->limit->name);
         add_number(out, STR(";r="), standing->remaining);
-        add_number(out, STR(";t="), seconds_up(MIN(standing->reset_ms, latest_ms)));
+        /* A lease is free when its holder settles, and nobody knows when that is. */
+        if (!standing->limit->rule.concurrent)
+            add_number(out, STR(";t="), seconds_up(MIN(standing->reset_ms, latest_ms)));
     }
     buf_add(out, STR("\r\n"));
 }
@@ -119,4 +158,6 @@ void check_output_headers(struct buf *out, const struct decision *decision)
         add_number(out, STR("Retry-After: "), seconds_up(decision->retry_after_ms));
         buf_add(out, STR("\r\n"));
     }
+    if (decision->replayed)
+        buf_add(out, STR("Idempotent-Replayed: true\r\n"));
 }

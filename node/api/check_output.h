@@ -7,5 +7,7 @@
 
 /* Appends the JSON object. */
 void check_output_json(struct buf *out, const struct decision *decision);
-/* Appends the lines RateLimit-Policy, RateLimit and Retry-After, as far as they apply. */
+/* Appends RateLimit-Policy, RateLimit, Retry-After and Idempotent-Replayed, where they apply. */
 void check_output_headers(struct buf *out, const struct decision *decision);
+/* Appends the JSON object for a settlement, or for a renewal that succeeded. */
+void check_output_amendment(struct buf *out, const struct amendment *amendment);

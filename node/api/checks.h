@@ -3,10 +3,7 @@
 
 #include "node/api/route.h"
 
-enum {
-    CHECKS_BATCH_MAX = 1000,
-    CHECKS_ONE_BODY_MAX = 64 * 1024, /* room for the largest valid check, every byte escaped */
-};
+enum { CHECKS_BATCH_MAX = 1000 };
 
 route_fn checks_get;       /* GET /v1/check */
 route_fn checks_post;      /* POST /v1/check */

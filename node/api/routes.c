@@ -3,6 +3,7 @@
 #include "node/api/admin.h"
 #include "node/api/checks.h"
 #include "node/api/members.h"
+#include "node/api/outbound.h"
 #include "node/api/usage.h"
 #include "node/dashboard/pages.h"
 #include "node/node.h"
@@ -31,6 +32,9 @@ static const struct route {
     {CHECKS, METHOD_POST, "/v1/check", NEED_CHECK, NODE, checks_post},
     {CHECKS, METHOD_GET, "/v1/check", NEED_CHECK, NODE, checks_get},
     {CHECKS, METHOD_POST, "/v1/checks", NEED_CHECK, NODE, checks_post_many},
+    {CHECKS, METHOD_POST, "/v1/settle", NEED_CHECK, NODE, outbound_settle},
+    {CHECKS, METHOD_POST, "/v1/renew", NEED_CHECK, NODE, outbound_renew},
+    {CHECKS, METHOD_POST, "/v1/pause", NEED_CHECK, NODE, outbound_pause},
 
     {BOTH, METHOD_GET, "/healthz", NEED_NOTHING, NODE, status_get_health},
     {BOTH, METHOD_GET, "/readyz", NEED_NOTHING, NODE, status_get_readiness},

@@ -43,6 +43,7 @@ static struct http_reply *open_reply(struct connection *connection, struct http_
     reply->connection = connection;
     reply->manner = manner;
     reply->answered = false;
+    reply->hang_up = NULL;
     list_push(&connection->replies, &reply->link);
     connection->reply_count++;
     return reply;
@@ -200,6 +201,22 @@ void connection_resume(struct connection *connection)
     handle_held_input(connection);
 }
 
+void http_reply_watch(struct http_reply *reply, http_hang_up_fn *hang_up, void *context)
+{
+    reply->hang_up = hang_up;
+    reply->hang_up_context = context;
+}
+
+static void report_hang_up(struct connection *connection)
+{
+    LIST_EACH (link, &connection->replies) {
+        struct http_reply *reply = CONTAINER_OF(link, struct http_reply, link);
+        if (reply->hang_up && !reply->answered)
+            reply->hang_up(reply->hang_up_context, reply);
+        reply->hang_up = NULL;
+    }
+}
+
 static void on_ended(struct stream *stream, int status)
 {
     struct connection *connection = connection_of(stream);
@@ -209,6 +226,7 @@ static void on_ended(struct stream *stream, int status)
     }
 
     /* It may have closed only its own half, and still want its replies. */
+    report_hang_up(connection);
     if (connection->state == CONNECTION_READING && connection->input.len) {
         struct error error;
         error_set(&error, "the connection ended in the middle of a request");
@@ -268,6 +286,7 @@ void connection_close(struct connection *connection)
     list_remove(&connection->dirty_link);
     list_remove(&connection->resumable_link);
     stream_close(&connection->stream);
+    report_hang_up(connection);
 }
 
 static void finish(struct connection *connection)

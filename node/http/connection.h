@@ -63,6 +63,8 @@ struct http_reply {
     bool has_body, answered;
     struct buf *out; /* the connection's output if this is its next reply, else `text` */
     struct buf text;
+    http_hang_up_fn *hang_up; /* may be NULL */
+    void *hang_up_context;
 };
 
 /* Takes the connection that waits on the listener. NULL if it has gone. */

@@ -24,6 +24,12 @@ void http_reply_fail(struct http_reply *reply, int status, const char *format, .
 struct buf *http_reply_begin(struct http_reply *reply, int status);
 void http_reply_end(struct http_reply *reply, struct str content_type, struct str body);
 
+typedef void http_hang_up_fn(void *context, struct http_reply *reply);
+
+/* Has `hang_up` called, at most once, if the connection ends before the reply is answered. The end
+ * of the caller's half counts, since TCP shows a full close in no other way. It must not answer. */
+void http_reply_watch(struct http_reply *reply, http_hang_up_fn *hang_up, void *context);
+
 /* The body that http_reply_problem() sends. */
 json_t *http_problem(int status, const struct error *error);
 /* Whether a reply may have this status. reply.c has the table. */

@@ -13,6 +13,7 @@ enum {
     SWEEP_INTERVAL_MIN_MS = 10,
     LINGER_MS = 1000,
     DISPLACEABLE_AFTER_MS = 1000,
+    PASSED_OVER_MAX = 1024,
     /* While draining, a caller in steady use gets this long to send one more request, and be told
      * in its reply that the connection ends, rather than find it closed under a request. */
     DRAINING_IDLE_MS = 200,
@@ -107,9 +108,22 @@ void server_resume_soon(struct http_server *server, struct connection *connectio
     uv_idle_start(&server->resumer, on_resume);
 }
 
+/* One that awaits a reply is not idle, however long it has been silent. A few of them go to the
+ * back at each call, so that waiting checks do not shield the idle connections behind them. */
+static struct connection *find_longest_idle(struct http_server *server)
+{
+    for (int passed = 0;; passed++) {
+        struct connection *first = CONTAINER_OF(server->connections.next, struct connection, link);
+        if (!first->reply_count || passed == PASSED_OVER_MAX)
+            return first;
+        list_remove(&first->link);
+        list_push(&server->connections, &first->link);
+    }
+}
+
 static void make_room(struct http_server *server, struct connection *newcomer)
 {
-    struct connection *oldest = CONTAINER_OF(server->connections.next, struct connection, link);
+    struct connection *oldest = find_longest_idle(server);
     if (!oldest->reply_count && !oldest->stream.out.len &&
         newcomer->active_ms - oldest->active_ms >= DISPLACEABLE_AFTER_MS) {
         drop(oldest, DROP_FULL);
