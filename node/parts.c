@@ -105,6 +105,12 @@ static void on_decision(void *context, const struct decision *decision)
         audit_record(node->audit, decision);
 }
 
+static void on_amendment(void *context, const struct amendment *amendment)
+{
+    struct node *node = context;
+    metrics_record_amendment(&node->metrics, amendment);
+}
+
 static bool open_store(struct node *node, struct error *error)
 {
     const struct node_options *options = node->options;
@@ -125,6 +131,7 @@ static bool open_store(struct node *node, struct error *error)
         return false;
     node->engine = store_engine(node->store);
     engine_observe(node->engine, on_decision, node);
+    engine_observe_amendments(node->engine, on_amendment, node);
     return true;
 }
 

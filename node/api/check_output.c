@@ -1,6 +1,7 @@
 #include "node/api/check_output.h"
 
 #include "base/units.h"
+#include "node/api/intake.h"
 
 static inline void add_number(struct buf *out, struct str label, uint64_t value)
 {
@@ -16,7 +17,7 @@ static inline void add_quoted(struct buf *out, struct str label, struct str text
     buf_add_char(out, '"');
 }
 
-static void add_id(struct buf *out, struct str label, const uint8_t *id)
+void check_output_id(struct buf *out, const uint8_t *id)
 {
     static const char digits[] = "0123456789abcdef";
     static const uint8_t places[DECISION_ID_SIZE] = {0,  2,  4,  6,  9,  11, 14, 16,
@@ -26,7 +27,15 @@ static void add_id(struct buf *out, struct str label, const uint8_t *id)
         text[places[i]] = digits[id[i] >> 4];
         text[places[i] + 1] = digits[id[i] & 0xf];
     }
-    add_quoted(out, label, (struct str){text, sizeof text - 1});
+    buf_add(out, (struct str){text, sizeof text - 1});
+}
+
+static void add_id(struct buf *out, struct str label, const uint8_t *id)
+{
+    buf_add(out, label);
+    buf_add_char(out, '"');
+    check_output_id(out, id);
+    buf_add_char(out, '"');
 }
 
 static void add_standing(struct buf *out, const struct standing *standing)
@@ -67,6 +76,8 @@ void check_output_json(struct buf *out, const struct decision *decision)
     }
     if (decision->retry_after_ms)
         add_number(out, STR(",\"retry_after_ms\":"), (uint64_t)decision->retry_after_ms);
+    if (decision->waited_ms)
+        add_number(out, STR(",\"waited_ms\":"), (uint64_t)decision->waited_ms);
     if (decision->ticket.len)
         add_quoted(out, STR(",\"ticket\":"), decision->ticket);
     if (decision->standing_count) {
@@ -79,11 +90,8 @@ void check_output_json(struct buf *out, const struct decision *decision)
 
 void check_output_amendment(struct buf *out, const struct amendment *amendment)
 {
-    static const char *const results[] = {[AMEND_APPLIED] = "applied",
-                                          [AMEND_DEFERRED] = "deferred",
-                                          [AMEND_SETTLED] = "already_settled"};
     add_id(out, STR("{\"id\":"), amendment->id);
-    add_quoted(out, STR(",\"result\":"), str_from(results[amendment->result]));
+    add_quoted(out, STR(",\"result\":"), str_from(intake_result_name(amendment->result)));
     if (amendment->renew) {
         add_quoted(out, STR(",\"ticket\":"), amendment->ticket);
         add_number(out, STR(",\"lease_ms\":"), (uint64_t)amendment->lease_ms);

@@ -11,3 +11,5 @@ void check_output_json(struct buf *out, const struct decision *decision);
 void check_output_headers(struct buf *out, const struct decision *decision);
 /* Appends the JSON object for a settlement, or for a renewal that succeeded. */
 void check_output_amendment(struct buf *out, const struct amendment *amendment);
+/* Appends a decision's id as the text of a UUID. */
+void check_output_id(struct buf *out, const uint8_t *id);

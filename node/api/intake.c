@@ -108,3 +108,13 @@ int intake_explain_amendment(const struct amendment *amendment, struct error *er
         return 200;
     }
 }
+
+const char *intake_result_name(enum amend_result result)
+{
+    static const char *const names[] = {[AMEND_APPLIED] = "applied",
+                                        [AMEND_DEFERRED] = "deferred",
+                                        [AMEND_SETTLED] = "already_settled",
+                                        [AMEND_LAPSED] = "lapsed",
+                                        [AMEND_UNAVAILABLE] = "unavailable"};
+    return names[result];
+}

@@ -33,3 +33,5 @@ int intake_pause(struct node *node, const struct identity *who, const struct pau
 int intake_explain_fault(enum check_fault fault, struct error *error);
 /* 200; or, for a renewal that failed, 409 or 503 and the error. */
 int intake_explain_amendment(const struct amendment *amendment, struct error *error);
+/* As the API spells it. */
+const char *intake_result_name(enum amend_result result);

@@ -1,6 +1,7 @@
 #include "node/api/metrics.h"
 
 #include "base/clock.h"
+#include "node/api/intake.h"
 #include "node/api/prometheus.h"
 #include "node/audit.h"
 #include "node/cluster.h"
@@ -17,6 +18,8 @@ void metrics_record(struct metrics *metrics, const struct decision *decision)
     if (decision->peek)
         return;
     metrics->decisions[decision->source][decision->reason][decision->allowed]++;
+    metrics->waits += decision->waited_ms > 0;
+    metrics->waited_ms += (uint64_t)decision->waited_ms;
     if (metrics->run_count) {
         struct metrics_run *last = &metrics->runs[metrics->run_count - 1];
         if (last->arrived_us == decision->arrived_us && last->source == decision->source) {
@@ -28,6 +31,11 @@ void metrics_record(struct metrics *metrics, const struct decision *decision)
         metrics_settle(metrics);
     metrics->runs[metrics->run_count++] =
         (struct metrics_run){decision->arrived_us, decision->source, 1};
+}
+
+void metrics_record_amendment(struct metrics *metrics, const struct amendment *amendment)
+{
+    metrics->amendments[amendment->renew][amendment->result]++;
 }
 
 void metrics_settle(struct metrics *metrics)
@@ -64,7 +72,7 @@ static void add_latency(struct buf *out, const struct metrics *metrics)
 {
     const char *bucket_name = "check_duration_seconds_bucket";
     prometheus_describe(out, "check_duration_seconds", "histogram",
-                        "Time from reading a check to sending its reply.");
+                        "Time from reading a check to sending its reply, less its wait_ms.");
     for (enum source source = 0; source < SOURCE_COUNT; source++) {
         const struct histogram *histogram = &metrics->latency[source];
         const char *from = source_name(source).data;
@@ -80,6 +88,28 @@ static void add_latency(struct buf *out, const struct metrics *metrics)
                           "source=\"%s\"", from);
         prometheus_series(out, "check_duration_seconds_count", total, "source=\"%s\"", from);
     }
+}
+
+static void add_outbound(struct buf *out, const struct metrics *metrics,
+                         const struct engine_status *status)
+{
+    prometheus_gauge(out, "checks_held", "Checks held for wait_ms or their idempotency key.",
+                     (double)status->held);
+    prometheus_describe(out, "check_wait_seconds", "summary", "Time that checks waited for room.");
+    buf_printf(out, "sentinel_check_wait_seconds_sum %.3f\n", (double)metrics->waited_ms / 1e3);
+    buf_printf(out, "sentinel_check_wait_seconds_count %.0f\n", (double)metrics->waits);
+    prometheus_gauge(out, "pauses", "Pauses that are running.", (double)status->pauses);
+    prometheus_gauge(out, "recovery_deferred", "Settlements and answers that wait for Redis.",
+                     (double)status->recovery.deferred);
+
+    const char *name = "ticket_requests_total";
+    prometheus_describe(out, name, "counter", "Tickets sent to be settled or renewed.");
+    for (size_t renew = 0; renew < 2; renew++)
+        for (enum amend_result result = 0; result <= (renew ? AMEND_UNAVAILABLE : AMEND_SETTLED);
+             result++)
+            prometheus_series(out, name, (double)metrics->amendments[renew][result],
+                              "action=\"%s\",result=\"%s\"", renew ? "renew" : "settle",
+                              intake_result_name(result));
 }
 
 static void add_http(struct buf *out, const struct node *node)
@@ -169,6 +199,7 @@ void metrics_get(void *context, const struct route_call *call)
     struct buf out = {0};
     add_decisions(&out, &node->metrics);
     add_latency(&out, &node->metrics);
+    add_outbound(&out, &node->metrics, &status);
     add_redis(&out, &status);
     add_node(&out, node, &status);
     add_http(&out, node);

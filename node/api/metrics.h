@@ -13,6 +13,8 @@ struct metrics {
         uint64_t counts[METRICS_BUCKETS]; /* not cumulative; the last has no upper bound */
         uint64_t sum_us;
     } latency[SOURCE_COUNT];
+    uint64_t waits, waited_ms;
+    uint64_t amendments[2][AMEND_UNAVAILABLE + 1]; /* by `renew` and result */
 
     /* Decisions whose replies have not left yet. Those that arrived together share an entry. */
     size_t run_count;
@@ -25,6 +27,7 @@ struct metrics {
 
 /* Give it every decision. It ignores peeks. */
 void metrics_record(struct metrics *metrics, const struct decision *decision);
+void metrics_record_amendment(struct metrics *metrics, const struct amendment *amendment);
 /* Call when the replies have been sent: their latency ends here, with one reading of the clock. */
 void metrics_settle(struct metrics *metrics);
 

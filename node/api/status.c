@@ -160,6 +160,7 @@ static json_t *describe_recovery(const struct engine_status *status)
 {
     json_t *recovery = json_object();
     put_count(recovery, "owed", status->recovery.owed);
+    put_count(recovery, "deferred", status->recovery.deferred);
     put(recovery, "restoring", json_boolean(status->recovery.restoring));
     put(recovery, "holding_closed", json_boolean(status->recovery.holding_closed));
     put(recovery, "guards", json_boolean(status->recovery.guards));
@@ -190,6 +191,8 @@ static json_t *describe_checks(const struct node *node, const struct engine_stat
     put_count(checks, "allowed", totals[true]);
     put_count(checks, "refused", totals[false]);
     put_count(checks, "waiting", status->waiting);
+    put_count(checks, "held", status->held);
+    put_count(checks, "pauses", status->pauses);
     put_count(checks, "connections", stats->connections);
     put_count(checks, "connections_max", stats->connections_max);
     return checks;
