@@ -80,6 +80,24 @@ def test_live_usage_needs_no_postgres_and_spends_nothing(nodes, redis):
     assert (bank["source"], bank["limits"][0]["used"]) == ("none", None)
 
 
+def test_live_usage_describes_buckets_calendar_windows_and_concurrency(nodes):
+    bucket = {"limit": 10, "window": "1d", "algorithm": "bucket", "burst": 30}
+    limits = [
+        {"name": "a"} | bucket,
+        {"name": "b", "per": "key"} | bucket,
+        {"name": "c", "limit": 7, "window": "month", "algorithm": "fixed"},
+        {"name": "d", "concurrent": 4, "lease": "2m"},
+    ]
+    node = nodes.start({"clients": {"api": {"limits": limits}}})
+    fields = "limit", "refill", "used", "window", "concurrent"
+    assert [tuple(map(limit.get, fields)) for limit in get(node, "usage")["limits"]] == [
+        (30, 10, 0, "1d", False),
+        (30, 10, None, "1d", False),
+        (7, None, 0, "month", False),
+        (4, None, 0, "2m", True),
+    ]
+
+
 def test_all_clients_are_listed_nearest_their_limit_first(nodes, redis):
     limits = [{"name": n, "limit": size, "window": "1d"} for n, size in (("a", 100), ("b", 10))]
     clients = {f"c{i:03}": {"limits": limits} for i in range(600)}

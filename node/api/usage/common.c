@@ -3,6 +3,7 @@
 #include "audit/schema.h"
 #include "base/mem.h"
 #include "base/units.h"
+#include "store/counter.h"
 
 enum { POSTGRES_THREADS = 2, POSTGRES_TIMEOUT_MS = 5000 };
 
@@ -71,20 +72,28 @@ unsigned usage_complete_peek(const struct client *client, struct check_request *
     return unknown;
 }
 
-struct reading usage_read(const struct decision *decision, size_t limit, unsigned unknown)
+struct reading usage_unread(const struct limit *limit)
 {
-    struct reading reading = {.limit = &decision->client->limits[limit]};
-    reading.size = reading.limit->size;
-    if (unknown & 1U << limit || decision->source == SOURCE_NONE)
-        return reading;
+    return (struct reading){
+        .limit = limit, .size = rule_capacity(&limit->rule, limit->size), .refill = limit->size};
+}
+
+struct reading usage_read(const struct decision *decision, size_t index, unsigned unknown)
+{
+    const struct limit *limit = &decision->client->limits[index];
+    if (unknown & 1U << index || decision->source == SOURCE_NONE)
+        return usage_unread(limit);
     for (size_t i = 0; i < decision->standing_count; i++) {
         const struct standing *standing = &decision->standings[i];
-        if (standing->limit == reading.limit)
-            return (struct reading){reading.limit, true, standing->size, standing->remaining,
+        if (standing->limit == limit)
+            return (struct reading){limit,
+                                    true,
+                                    standing->size,
+                                    standing->refill,
+                                    standing->remaining,
                                     standing->reset_ms};
     }
-    reading.size = POLICY_UNLIMITED;
-    return reading;
+    return (struct reading){.limit = limit, .size = POLICY_UNLIMITED};
 }
 
 static json_t *integer_if(bool is_known, uint64_t value)
@@ -97,16 +106,18 @@ json_t *usage_describe_reading(const struct client *client, const struct reading
     const struct limit *limit = reading->limit;
     const struct rule *rule = &limit->rule;
     struct duration_text window = units_format_duration(rule->window_ms);
+    bool applies = reading->size != POLICY_UNLIMITED;
     bool is_known = reading->is_known;
     /* clang-format off */
-    return json_pack("{s:s, s:s, s:s, s:b, s:s, s:I, s:o, s:o, s:o, s:o}",
+    return json_pack("{s:s, s:s, s:s, s:b, s:s, s:I, s:o, s:o, s:o, s:o, s:o}",
         "name", limit->name.data,
         "unit", client->units[limit->unit].data,
         "per", limit->per.len ? limit->per.data : "client",
         "concurrent", rule->concurrent,
         "window", rule->calendar ? calendar_unit_name(rule->calendar) : window.text,
         "window_ms", (json_int_t)rule->window_ms,
-        "limit", integer_if(reading->size != POLICY_UNLIMITED, reading->size),
+        "limit", integer_if(applies, reading->size),
+        "refill", integer_if(applies && rule->algorithm == ALGORITHM_BUCKET, reading->refill),
         "used", integer_if(is_known, reading->size - reading->remaining),
         "remaining", integer_if(is_known, reading->remaining),
         "reset_ms", integer_if(is_known, (uint64_t)reading->reset_ms));

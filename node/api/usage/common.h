@@ -22,7 +22,7 @@ const struct client *usage_find_client(const struct usage *usage, const struct r
 struct reading {
     const struct limit *limit;
     bool is_known; /* else the key was not given, or the count is out of reach */
-    uint64_t size, remaining;
+    uint64_t size, refill, remaining;
     int64_t reset_ms;
 };
 
@@ -31,8 +31,10 @@ struct reading {
  * meaningless.
  */
 unsigned usage_complete_peek(const struct client *client, struct check_request *request);
+/* What the policy alone says. */
+struct reading usage_unread(const struct limit *limit);
 /* `unknown` is what usage_complete_peek() returned. */
-struct reading usage_read(const struct decision *decision, size_t limit, unsigned unknown);
+struct reading usage_read(const struct decision *decision, size_t index, unsigned unknown);
 json_t *usage_describe_reading(const struct client *client, const struct reading *reading);
 /* An object with what both live routes say about a client itself. */
 json_t *usage_describe_client(const struct client *client, enum source source);

@@ -44,7 +44,7 @@ static json_t *describe(const struct gauge *gauge)
 {
     json_t *json = usage_describe_client(gauge->client, gauge->source);
     json_object_set_new(json, "fullest",
-                        gauge->client->limit_count
+                        gauge->fullest.limit
                             ? usage_describe_reading(gauge->client, &gauge->fullest)
                             : json_null());
     return json;
@@ -156,15 +156,15 @@ static void start_sweep(struct survey *survey)
 
     const struct client **clients = catalog_sorted(catalog);
     for (size_t i = 0; i < survey->count; i++) {
-        const struct limit *first = &clients[i]->limits[0];
         survey->by_usage[i] = &survey->gauges[i];
         survey->gauges[i] = (struct gauge){
             .survey = survey,
             .client = client_retain(clients[i]),
             .source = SOURCE_NONE,
-            .fullest = {.limit = first, .size = first->size},
             .fullness = -1,
         };
+        if (clients[i]->limit_count)
+            survey->gauges[i].fullest = usage_unread(&clients[i]->limits[0]);
     }
     free(clients);
     uv_idle_start(&survey->idle, on_idle);
