@@ -4,7 +4,7 @@
 declare -A packages=(
     [build]="cmake gcc libc6-dev ninja-build pkgconf protobuf-c-compiler libcmocka-dev
              libhiredis-dev libjansson-dev libjs-chart.js liblua5.1-0-dev libpq-dev
-             libprotobuf-c-dev libsodium-dev libuv1-dev libyaml-dev"
+             libprotobuf-c-dev libsodium-dev libssl-dev libuv1-dev libyaml-dev"
     [serve]="curl haproxy postgresql redis-server
              python3 python3-psutil python3-psycopg2 python3-redis python3-yaml"
     [test]="chromium chromium-driver libfaketime mount pgbouncer

@@ -273,6 +273,8 @@ struct connection *connection_accept(struct http_server *server)
         connection_close(connection);
         return NULL;
     }
+    if (server->options.tls)
+        stream_accept_tls(&connection->stream, server->options.tls, "http/1.1");
     stream_set_reading(&connection->stream, true);
     return connection;
 }
@@ -292,8 +294,7 @@ void connection_close(struct connection *connection)
 static void finish(struct connection *connection)
 {
     connection->state = CONNECTION_LINGERING;
-    if (connection->peer_done ||
-        uv_shutdown(&connection->shutdown, (uv_stream_t *)&connection->stream.tcp, NULL) < 0)
+    if (connection->peer_done || !stream_shutdown(&connection->stream))
         connection_close(connection);
 }
 

@@ -50,7 +50,6 @@ struct connection {
 
     /* On the loop's clock: the last read or write, and the first byte of the request in `input`. */
     uint64_t active_ms, request_began_ms;
-    uv_shutdown_t shutdown;
     struct buf input; /* only what could not be handled as it was read */
     struct http_parser parser;
     max_align_t session[];

@@ -3,12 +3,12 @@
 #include <time.h>
 
 #include "base/clock.h"
+#include "base/listener.h"
 #include "base/mem.h"
 #include "base/units.h"
 #include "node/http/connection.h"
 
 enum {
-    LISTEN_BACKLOG = 4096,
     SWEEP_INTERVAL_MAX_MS = 1000,
     SWEEP_INTERVAL_MIN_MS = 10,
     LINGER_MS = 1000,
@@ -54,7 +54,10 @@ static void enforce_timeouts(struct connection *connection, uint64_t now_ms)
     const struct http_server_options *options = &server->options;
     int64_t quiet_ms = (int64_t)(now_ms - connection->active_ms);
 
-    if (connection->stream.writing.len) {
+    if (stream_is_handshaking(&connection->stream)) {
+        if (quiet_ms >= options->request_timeout_ms)
+            drop(connection, DROP_SLOW_SENDER);
+    } else if (connection->stream.writing.len) {
         if (quiet_ms >= options->request_timeout_ms)
             drop(connection, DROP_SLOW_READER);
     } else if (connection->state == CONNECTION_LINGERING) {
@@ -147,26 +150,6 @@ static void on_connection(uv_stream_t *listener, int status)
         make_room(server, connection);
 }
 
-static bool start_listening(struct http_server *server, struct error *error)
-{
-    struct sockaddr_storage storage;
-    struct sockaddr *address = (struct sockaddr *)&storage;
-    int size = sizeof storage;
-    if (!endpoint_resolve(&server->options.endpoint, &storage, error))
-        return false;
-
-    int status = uv_tcp_bind(&server->listener, address, 0);
-    if (status == 0)
-        status = uv_listen((uv_stream_t *)&server->listener, LISTEN_BACKLOG, on_connection);
-    if (status == 0)
-        status = uv_tcp_getsockname(&server->listener, address, &size);
-    if (status < 0)
-        return error_set(error, "cannot listen on %s: %s",
-                         endpoint_format(&server->options.endpoint).text, uv_strerror(status));
-    server->address = endpoint_from_address(address);
-    return true;
-}
-
 struct http_server *http_server_open(uv_loop_t *loop, const struct http_server_options *options,
                                      struct error *error)
 {
@@ -185,7 +168,8 @@ struct http_server *http_server_open(uv_loop_t *loop, const struct http_server_o
     server->listener.data = server->sweeper.data = server->resumer.data = server;
     server->references = 3;
 
-    if (!start_listening(server, error)) {
+    if (!listener_start(&server->listener, &options->endpoint, on_connection, &server->address,
+                        error)) {
         http_server_close(server);
         return NULL;
     }

@@ -8,6 +8,7 @@
 #include <uv.h>
 
 #include "base/endpoint.h"
+#include "base/tls.h"
 #include "node/http/reply.h"
 #include "node/http/request.h"
 
@@ -28,6 +29,7 @@ typedef void http_handler_fn(void *context, const struct http_request *request,
 
 struct http_server_options {
     struct endpoint endpoint; /* port 0 picks a free one */
+    struct tls_server *tls;   /* borrowed; NULL for plain HTTP */
     http_handler_fn *handler;
     void *context;
     size_t session_size; /* of http_request.session */
@@ -36,7 +38,7 @@ struct http_server_options {
      * with a 503, if that one spoke within the last second or awaits a reply. */
     size_t connections_max;
     int64_t idle_timeout_ms;
-    int64_t request_timeout_ms; /* to send one request, and to take one write of replies */
+    int64_t request_timeout_ms; /* for a handshake, one request, or one write of replies */
 };
 
 /* Why the server ended a connection. */
