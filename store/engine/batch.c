@@ -1,7 +1,7 @@
 /* Checks that wait for Redis, and the call that decides them.
  *
- * While one call is in flight, the next gathers; no timer holds it back. Checks in a row that ask
- * the same form a run, which the script decides in one step.
+ * While a call is in flight, the next gathers until it is worth sending; no timer holds it back.
+ * Checks in a row that ask the same form a run, which the script decides in one step.
  *
  *     keys       the marker, then each distinct counter
  *     argument   pauses known[6] wary[1] timings, then for each limit of each run:
@@ -17,6 +17,10 @@
 enum {
     /* About a millisecond of Redis's time, which all nodes share. */
     BATCH_CHARGES_MAX = 512,
+    /* A call costs Redis as much as ten checks, so larger batches than this save little, and they
+     * leave the node idle while Redis works, and Redis idle while the node does. */
+    BATCH_GOAL = 128,
+    SECOND_BATCH_MIN = 16, /* worth sending behind a call in flight, for the same reason */
     /* A check that has used this fraction of its time goes without waiting for the call before it,
      * so that a slow Redis gets nearly the whole timeout. */
     PATIENCE_DIVISOR = 8,
@@ -117,10 +121,14 @@ static bool is_held_for_restore(const struct lane *lane, const struct check *che
 static void gather(struct lane *lane, struct list *batch)
 {
     size_t charges = 0;
-    bool waited = check_of(lane->waiting.next)->arrived_us < lane->sync.sent_us;
-    while (lane->waiting_count && charges < BATCH_CHARGES_MAX &&
-           (!waited || check_of(lane->waiting.next)->arrived_us < lane->sync.sent_us)) {
-        struct check *check = take_waiting(lane, lane->waiting.next);
+    size_t most = MIN(MAX(lane->waiting_count / 4, BATCH_GOAL), BATCH_CHARGES_MAX);
+    int64_t synced_us = lane->sync.sent_us;
+    bool waited = check_of(lane->waiting.next)->arrived_us < synced_us;
+    LIST_EACH (link, &lane->waiting) {
+        /* Those that have waited through a sync go by themselves: see send_batch(). */
+        if (charges >= most || (waited && check_of(link)->arrived_us >= synced_us))
+            break;
+        struct check *check = take_waiting(lane, link);
         if (decide_if_barred(lane->engine, check) || is_held_for_restore(lane, check)) {
             finish(lane, check);
             continue;
@@ -284,7 +292,10 @@ static int64_t send_due_us(struct lane *lane)
 {
     if (!lane->waiting_count || !link_has_room(lane, 2))
         return CLOCK_NEVER;
-    if (!lane->link.in_flight[SCRIPT_CHECK] || lane->waiting_count >= BATCH_CHARGES_MAX)
+    size_t in_flight = lane->link.in_flight[SCRIPT_CHECK];
+    if (lane->waiting_count >= (in_flight == 0   ? 1
+                                : in_flight == 1 ? SECOND_BATCH_MIN
+                                                 : BATCH_GOAL))
         return lane->engine->now_us;
     const struct check *oldest = check_of(lane->waiting.next);
     return oldest->arrived_us + (oldest->deadline_us - oldest->arrived_us) / PATIENCE_DIVISOR;

@@ -108,16 +108,16 @@ void link_free(struct lane *lane)
         free(lane->link.calls[i].tallies.items);
 }
 
-static struct lane *enter(struct engine *engine, size_t index, int64_t now_us)
+static struct lane *enter(struct engine *engine, size_t lane_index, int64_t now_us)
 {
-    assert(index < engine->host.lane_count);
+    assert(lane_index < engine->host.lane_count);
     engine->now_us = MAX(engine->now_us, now_us);
-    return &engine->lanes[index];
+    return &engine->lanes[lane_index];
 }
 
-void engine_failed(struct engine *engine, size_t index, const char *why, int64_t now_us)
+void engine_failed(struct engine *engine, size_t lane_index, const char *why, int64_t now_us)
 {
-    struct lane *lane = enter(engine, index, now_us);
+    struct lane *lane = enter(engine, lane_index, now_us);
     struct link *link = &lane->link;
     uint64_t why_hash = hash_stable(str_from(why));
     (void)snprintf(engine->last_error, sizeof engine->last_error, "%s", why);
@@ -132,23 +132,23 @@ void engine_failed(struct engine *engine, size_t index, const char *why, int64_t
         log_warn("%s is unavailable, so the breaker is open and the mode is fallback: %s",
                  lane->label, engine->last_error);
         engine->breaker_trips++;
-        roster_lose_redis(&engine->roster, index);
+        roster_lose_redis(&engine->roster, lane_index);
         set_breaker(lane, true);
     }
     link->why_hash = why_hash;
     link->due_us = link->breaker_open ? link->dialed_us + PROBE_INTERVAL_US : engine->now_us;
 }
 
-void engine_connected(struct engine *engine, size_t index, int64_t now_us)
+void engine_connected(struct engine *engine, size_t lane_index, int64_t now_us)
 {
-    struct link *link = &enter(engine, index, now_us)->link;
+    struct link *link = &enter(engine, lane_index, now_us)->link;
     assert(link->state == LINK_DIALING);
     link->state = LINK_GREETING;
 }
 
-void engine_skipped(struct engine *engine, size_t index, int64_t resume_us)
+void engine_skipped(struct engine *engine, size_t lane_index, int64_t resume_us)
 {
-    struct lane *lane = enter(engine, index, 0);
+    struct lane *lane = enter(engine, lane_index, 0);
     assert(lane->link.call_count);
     abandon_oldest(lane, false);
     lane->link.resume_us = MAX(lane->link.resume_us, MAX(resume_us, 1));
@@ -187,9 +187,10 @@ static bool apply(struct lane *lane, struct call *call, struct outcome *outcome)
     return true;
 }
 
-void engine_replied(struct engine *engine, size_t index, struct script_reply reply, int64_t now_us)
+void engine_replied(struct engine *engine, size_t lane_index, struct script_reply reply,
+                    int64_t now_us)
 {
-    struct lane *lane = enter(engine, index, now_us);
+    struct lane *lane = enter(engine, lane_index, now_us);
     struct link *link = &lane->link;
     struct call *call = &link->calls[link->oldest_call];
 
@@ -210,7 +211,7 @@ void engine_replied(struct engine *engine, size_t index, struct script_reply rep
             abandon_oldest(lane, false);
     }
     if (!sound)
-        engine_failed(engine, index, "its reply is malformed", now_us);
+        engine_failed(engine, lane_index, "its reply is malformed", now_us);
     else if (status == SCRIPT_STALE)
         link->state = LINK_GREETING;
 }

@@ -1,8 +1,9 @@
 -- The script is this folder's files end to end; store/script.h gives the wire formats.
--- This part is what every operation starts from.
+-- Every function is made anew in each call, so an operation returns before the later ones are reached.
 
 local call, pack, parse, sub = redis.call, struct.pack, struct.unpack, string.sub
 
+local CHECK, SETTLE, SYNC = 1, 2, 3
 local DONE, LATE, STALE = 0, 1, 2
 
 local request = ARGV[1]
@@ -14,6 +15,11 @@ local now = (now_us - now_us % 1000) / 1000
 
 local function heading(status)
   return pack('<BI8', status, now_us)
+end
+
+-- The node has answered its callers by now, so a late call must leave no trace.
+if now > deadline then
+  return {heading(LATE)}
 end
 
 -- The marker holds an epoch's id, when it began, how many pauses it has had, the key for tickets,

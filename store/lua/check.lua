@@ -2,7 +2,8 @@
 -- Nothing is written until all is decided, so an error leaves nothing half charged.
 
 local function check()
-  local stored = call('MGET', unpack(KEYS))
+  local keys = KEYS
+  local stored = call('MGET', unpack(keys))
   local epoch, _, pauses, _, began_on = read_marker(stored[1])
   local known_pauses, wary
   known_pauses, wary, position = parse('<I6B', request, position)
@@ -25,10 +26,10 @@ local function check()
     if not counter then
       timing = timings[timing]
       if stored[index] then
-        local held, expiry, sum, stamp, amount, older = open(timing, stored[index])
-        counter = {held, 0, timing, expiry, sum, stamp, amount, older}
+        local held, expiry, sum, stamp, amount, older_at = open(timing, stored[index])
+        counter = {held, 0, timing, expiry, sum, stamp, amount, older_at}
       else
-        counter = {0, 0, timing, 0, 0, 0, 0, ''}
+        counter = {0, 0, timing, 0, 0, 0, 0, 0}
       end
       counters[index] = counter
     end
@@ -56,12 +57,16 @@ local function check()
     end
   end
 
-  for index = 2, #KEYS do
+  for index = 2, #keys do
     local c = counters[index]
     if c[2] > 0 then
-      charge(KEYS[index], c[3], c[2], c[4], c[5], c[6], c[7], c[8])
+      charge(keys[index], stored[index], c[3], c[2], c[4], c[5], c[6], c[7], c[8])
     end
   end
   stored[1] = table.concat(refusals)
   return stored
+end
+
+if operation == CHECK then
+  return check()
 end

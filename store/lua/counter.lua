@@ -1,18 +1,32 @@
 -- The limit arithmetic: the twin of store/counter.c, whose header explains it and the stored form.
 
 local SLICES_MAX, SLICE_SIZE, HEAD_SIZE = 64, 12, 24
+local NEWEST_OFFSET, OLDER_AT, OLDER_SIZE_MAX = '12', HEAD_SIZE + 1, (SLICES_MAX - 1) * SLICE_SIZE
 local HEAD, SLICE = '<I6I6I6I6', '<I6I6'
 local AMOUNT_MAX = 4e12
 local ceil, floor = math.ceil, math.floor
+
+local function stretch_start(timing, stamp)
+  return stamp - (stamp + timing.phase) % timing.width
+end
+
+-- A key lasts as long as any stamp in its newest stretch could need, so that most writes leave its
+-- expiry alone.
+local function expiry_of(timing, start)
+  local last = start + timing.width - 1
+  return last - (last + timing.phase) % timing.align + timing.life
+end
 
 local function read_timing()
   local width, align, phase, hold, fade, period, drain
   width, align, phase, hold, fade, period, drain, position =
     parse('<I6I6I6I6I6I6I6', request, position)
-  return {
+  local timing = {
     width = width, align = align, phase = phase, life = hold + fade, fade = fade,
     period = period, drain = drain > 0 and drain, start = now - (now + phase) % width,
   }
+  timing.expiry = expiry_of(timing, timing.start)
+  return timing
 end
 
 local function read_timings()
@@ -22,10 +36,6 @@ local function read_timings()
     timings[i] = read_timing()
   end
   return timings
-end
-
-local function stretch_start(timing, stamp)
-  return stamp - (stamp + timing.phase) % timing.width
 end
 
 local function drained(timing, elapsed)
@@ -57,67 +67,63 @@ end
 
 -- Opens a stored counter, reading only the slices that have begun to fade. Returns what counts now,
 -- then its parts without the slices that are gone: expiry, the sum of the older amounts, the newest
--- stamp and amount, and the older slices still packed.
+-- stamp and amount, and where the older slices start.
 local function open(timing, stored)
   local expiry, sum, stamp, amount = parse(HEAD, stored)
   if timing.drain then
     local level
     level, stamp, amount = pour(timing, stamp, sum + amount)
-    return level, expiry, 0, stamp, amount, ''
+    return level, expiry, 0, stamp, amount, #stored + 1
   end
 
-  local held = weigh(timing, stamp, amount)
+  local held = stamp >= timing.start and amount or weigh(timing, stamp, amount)
   if held == 0 then
-    return 0, expiry, 0, 0, 0, ''
-  elseif sum == 0 then
-    return held, expiry, 0, stamp, amount, ''
+    return 0, expiry, 0, 0, 0, #stored + 1
   end
-
-  local keep_from = HEAD_SIZE + 1
+  local older_at = OLDER_AT
   held = held + sum
-  for at = keep_from, #stored, SLICE_SIZE do
+  for at = OLDER_AT, #stored, SLICE_SIZE do
     local old_stamp, old_amount = parse(SLICE, stored, at)
     local weight, left = weigh(timing, old_stamp, old_amount)
-    held = held - old_amount + weight
-    if weight == 0 then
-      sum, keep_from = sum - old_amount, at + SLICE_SIZE
-    elseif left > timing.fade then
+    if left > timing.fade then
       break
     end
+    held = held - old_amount + weight
+    if weight == 0 then
+      sum, older_at = sum - old_amount, at + SLICE_SIZE
+    end
   end
-  return held, expiry, sum, stamp, amount, sub(stored, keep_from)
+  return held, expiry, sum, stamp, amount, older_at
 end
 
 -- Formatting a number is slow, and a batch needs few distinct ones.
 local expiry_texts = {}
 
--- Writes a counter from its parts. The key lasts as long as any stamp of the newest slice could
--- need, so that most writes leave its expiry alone.
-local function store(key, timing, old_expiry, sum, stamp, amount, older)
-  local last = stretch_start(timing, stamp) + timing.width - 1
-  local expiry = last - (last + timing.phase) % timing.align + timing.life
-  local stored = pack(HEAD, expiry, sum, stamp, amount)
-  if sum > 0 then
-    stored = stored .. older
-  end
-  if expiry == old_expiry then
-    call('SET', key, stored, 'KEEPTTL')
-  else
-    expiry_texts[expiry] = expiry_texts[expiry] or ('%.0f'):format(expiry)
-    call('SET', key, stored, 'PXAT', expiry_texts[expiry])
-  end
+-- Writes a counter from its parts, and returns its stored form.
+local function store(key, timing, sum, stamp, amount, older)
+  local expiry = expiry_of(timing, stretch_start(timing, stamp))
+  local stored = pack(HEAD, expiry, sum, stamp, amount) .. older
+  expiry_texts[expiry] = expiry_texts[expiry] or ('%.0f'):format(expiry)
+  call('SET', key, stored, 'PXAT', expiry_texts[expiry])
   return stored
 end
 
 -- Charges an opened counter now, and writes it.
-local function charge(key, timing, cost, expiry, sum, stamp, amount, older)
+local function charge(key, stored, timing, cost, expiry, sum, stamp, amount, older_at)
   if amount == 0 then
-    store(key, timing, expiry, 0, now, cost, '')
-  elseif timing.drain then
-    store(key, timing, expiry, 0, stamp, amount + cost, '')
-  elseif stamp >= timing.start or #older == (SLICES_MAX - 1) * SLICE_SIZE then
-    store(key, timing, expiry, sum, stamp > now and stamp or now, amount + cost, older)
-  else
-    store(key, timing, expiry, sum + amount, now, cost, older .. pack(SLICE, stamp, amount))
+    return store(key, timing, 0, now, cost, '')
   end
+  local joins = timing.drain or stamp >= timing.start or #stored - older_at >= OLDER_SIZE_MAX - 1
+  if not joins then
+    local older = sub(stored, older_at) .. pack(SLICE, stamp, amount)
+    return store(key, timing, sum + amount, now, cost, older)
+  end
+  if not timing.drain and stamp < now then
+    stamp = now
+  end
+  if older_at == OLDER_AT and expiry == timing.expiry and stamp <= now then
+    -- The usual case, and half the cost of SET: only the newest slice has changed.
+    return call('SETRANGE', key, NEWEST_OFFSET, pack(SLICE, stamp, amount + cost))
+  end
+  return store(key, timing, sum, stamp, amount + cost, sub(stored, older_at))
 end

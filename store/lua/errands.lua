@@ -66,7 +66,8 @@ end
 
 -- Claims an idempotency key, or returns what it holds already.
 local function claim()
-  local key, life, value = next_key()
+  local key = next_key()
+  local life, value
   life, value, position = parse('<I6Hc0', request, position)
   local held = call('GET', key)
   if not held then
@@ -77,7 +78,8 @@ end
 
 -- Replaces a claim with its answer, or with nothing. The first answer stays.
 local function remember()
-  local key, life, value = next_key()
+  local key = next_key()
+  local life, value
   life, value, position = parse('<I6Hc0', request, position)
   if sub(call('GET', key) or '', 1, 1) ~= 'A' then
     if value == '' then
@@ -101,3 +103,5 @@ local function errands()
   end
   return reply
 end
+
+return errands()

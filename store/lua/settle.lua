@@ -72,3 +72,7 @@ local function settle()
   end
   return reply
 end
+
+if operation == SETTLE then
+  return settle()
+end

@@ -48,7 +48,7 @@ end
 local function save(key, timing, slices)
   local sum, stamp, amount, older = fold(timing, slices)
   if sum then
-    return store(key, timing, 0, sum, stamp, amount, older)
+    return store(key, timing, sum, stamp, amount, older)
   end
   call('DEL', key)
   return ''

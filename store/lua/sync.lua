@@ -82,3 +82,7 @@ local function sync()
   end
   return reply
 end
+
+if operation == SYNC then
+  return sync()
+end
