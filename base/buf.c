@@ -27,8 +27,14 @@ void buf_add_decimal(struct buf *buf, uint64_t value)
         digits++;
     char *text = buf_reserve(buf, digits);
     buf->len += digits;
-    for (; digits; value /= 10)
-        text[--digits] = (char)('0' + value % 10);
+    /* Each division waits for the one before, so two digits at a time take half as long. */
+    for (; digits >= 2; value /= 100) {
+        unsigned pair = (unsigned)(value % 100);
+        text[--digits] = (char)('0' + pair % 10);
+        text[--digits] = (char)('0' + pair / 10);
+    }
+    if (digits)
+        text[0] = (char)('0' + value);
 }
 
 void buf_printf(struct buf *buf, const char *format, ...)

@@ -43,12 +43,16 @@ int64_t engine_tick(struct engine *engine, int64_t now_us);
 void engine_connected(struct engine *engine, size_t lane_index, int64_t now_us);
 void engine_replied(struct engine *engine, size_t lane_index, struct script_reply reply,
                     int64_t now_us);
-/* The oldest call certainly did not run, and the connection is good: NOSCRIPT, MOVED, ASK or
+/* The oldest call certainly did not run, and the connection is good: NOSCRIPT, ASK or
  * TRYAGAIN. The lane sends nothing until its other calls have ended and `resume_us` has come, so
  * the host may point it at another server meanwhile. */
 void engine_skipped(struct engine *engine, size_t lane_index, int64_t resume_us);
+/* The same for MOVED. The next server may lack writes, so the lane syncs before anything else. */
+void engine_moved(struct engine *engine, size_t lane_index, int64_t resume_us);
 /* The connection is lost or Redis gave an error; calls in flight may or may not have run. */
 void engine_failed(struct engine *engine, size_t lane_index, const char *why, int64_t now_us);
+
+enum breaker_state engine_lane_breaker(const struct engine *engine, size_t lane_index);
 
 /* Replays one saved page, oldest first, before anything else is asked of the engine. */
 bool engine_load(struct engine *engine, struct str page, int64_t now_us, struct error *error);

@@ -183,7 +183,7 @@ int64_t engine_tick(struct engine *engine, int64_t now_us)
 static void add_lane_status(struct engine_status *status, const struct lane *lane)
 {
     if (lane->link.breaker_open && status->redis.breaker != BREAKER_OPEN)
-        status->redis.breaker = lane->link.state == LINK_DOWN ? BREAKER_OPEN : BREAKER_HALF_OPEN;
+        status->redis.breaker = engine_lane_breaker(lane->engine, lane->index);
     if (lane->sync.evicts)
         status->redis.eviction_policy = lane->sync.eviction_policy;
     status->recovery.restoring |= lane->settlement.restoring;

@@ -154,6 +154,21 @@ void engine_skipped(struct engine *engine, size_t lane_index, int64_t resume_us)
     lane->link.resume_us = MAX(lane->link.resume_us, MAX(resume_us, 1));
 }
 
+void engine_moved(struct engine *engine, size_t lane_index, int64_t resume_us)
+{
+    engine_skipped(engine, lane_index, resume_us);
+    engine->lanes[lane_index].link.state = LINK_GREETING;
+    engine->lanes[lane_index].sync.returning = true;
+}
+
+enum breaker_state engine_lane_breaker(const struct engine *engine, size_t lane_index)
+{
+    const struct link *link = &engine->lanes[lane_index].link;
+    if (!link->breaker_open)
+        return BREAKER_CLOSED;
+    return link->state == LINK_DOWN ? BREAKER_OPEN : BREAKER_HALF_OPEN;
+}
+
 /* Redis read its clock between the sending and now, which bounds the offset on both sides. The
  * highest lower bound is the best estimate, until drift or a step puts it out of bounds. */
 static void learn_offset(struct link *link, int64_t redis_us, int64_t sent_us, int64_t now_us)

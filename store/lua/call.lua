@@ -1,5 +1,5 @@
 -- The script is this folder's files end to end; store/script.h gives the wire formats.
--- Every function is made anew in each call, so an operation returns before the later ones are reached.
+-- Functions are made anew in each call, so an operation returns before later ones are reached.
 
 local call, pack, parse, sub = redis.call, struct.pack, struct.unpack, string.sub
 
