@@ -66,8 +66,11 @@ static void on_file(void *context, const struct policy_file *file, const struct 
     policies->file = *file;
     policies->file_loads++;
     serve_afresh(policies);
-    log_info("loaded %zu clients and %zu keys from %s", catalog_count(file->clients),
-             file->keys.by_name.count, policies->options.file);
+    const char *own = policies->options.file;
+    const char *envoy = policies->options.envoy_config;
+    log_info("loaded %zu clients and %zu keys from %s%s%s", catalog_count(file->clients),
+             file->keys.by_name.count, own ? own : "", own && envoy ? " and " : "",
+             envoy ? envoy : "");
 }
 
 /* Whether the node can serve the entry. Keeps `refusals` up to date. */
@@ -213,10 +216,11 @@ struct policies *policies_open(uv_loop_t *loop, const struct policies_options *o
     policies->file.clients = catalog_new();
     policies->stored.clients = catalog_new();
     policies->refusals = mem_check(json_object());
-    if (options->file)
-        policies->watch =
-            watch_open(loop, options->file, options->has_redis, on_file, policies, error);
-    if ((options->file && !policies->watch) ||
+    struct policy_sources sources = {options->file, options->envoy_config, options->has_redis};
+    bool has_files = options->file || options->envoy_config;
+    if (has_files)
+        policies->watch = watch_open(loop, &sources, on_file, policies, error);
+    if ((has_files && !policies->watch) ||
         (options->postgres_url && !follow_postgres(policies, loop, error))) {
         policies_close(policies);
         return NULL;
@@ -325,7 +329,8 @@ json_t *policies_status(const struct policies *policies)
         "clients", (json_int_t)catalog_count(policies->served), "keys", (json_int_t)key_count);
     if (policies->watch)
         json_object_set_new(status, "file",
-                            json_pack("{sosIso}", "path", http_json_text(policies->options.file),
+                            json_pack("{sososIso}", "path", text_or_null(policies->options.file),
+                                      "envoy_config", text_or_null(policies->options.envoy_config),
                                       "loads", (json_int_t)policies->file_loads, "error",
                                       text_or_null(policies->file_error)));
     if (policies->follower)

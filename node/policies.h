@@ -1,5 +1,6 @@
-/* The clients and keys that this node serves: those of the policy file, which is reloaded when it
- * changes, and those in PostgreSQL. A source that breaks leaves its last good policies in force. */
+/* The clients and keys that this node serves: those of the policy file and Envoy's configuration,
+ * which count as one file and are reloaded when they change, and those in PostgreSQL. A source that
+ * breaks leaves its last good policies in force. */
 #pragma once
 
 #include <uv.h>
@@ -15,6 +16,7 @@ struct policies;
 /* The strings are borrowed for as long as the policies are open. */
 struct policies_options {
     const char *file;         /* may be NULL */
+    const char *envoy_config; /* may be NULL */
     const char *postgres_url; /* may be NULL */
     const char *state_dir;    /* NULL to keep nothing */
     const char *node;         /* this node's name */

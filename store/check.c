@@ -180,6 +180,11 @@ static bool resolve_charges(const struct client *client, const struct check_requ
 bool check_resolve(const struct client *client, const struct check_request *request,
                    struct check_terms *terms, struct error *error)
 {
+    if (client->domain)
+        return error_field(error, "client",
+                           "\"%s\" is an Envoy domain, which is asked with descriptors: use "
+                           "ShouldRateLimit or POST /json",
+                           client->name.data);
     const struct plan *plan = NULL;
     if (request->plan.len && !(plan = map_get(&client->plans, request->plan)))
         return error_field(error, "plan", "is not a plan of the client \"%s\"", client->name.data);

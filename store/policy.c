@@ -5,6 +5,7 @@
 
 #include "base/buf.h"
 #include "base/mem.h"
+#include "store/envoy/domain.h"
 #include "store/policy/fields.h"
 #include "store/policy/overrides.h"
 #include "store/policy/rules.h"
@@ -145,6 +146,26 @@ static bool read_options(struct client *client, json_t *fields, struct error *er
                            error);
 }
 
+static struct client *client_new(struct str name)
+{
+    struct client *client = mem_alloc(sizeof *client);
+    client->references = 1;
+    client->name = own(name);
+    client->units[client->unit_count++] = STR("requests");
+    return client;
+}
+
+/* Consumes `fields`; and the client too, unless they `were_read`. */
+static const struct client *client_finish(struct client *client, json_t *fields, bool were_read)
+{
+    if (were_read)
+        client->document = value_dump(fields);
+    else
+        client_release(client);
+    json_decref(fields);
+    return were_read ? client : NULL;
+}
+
 const struct client *client_compile(struct str name, json_t *mapping, struct error *error)
 {
     static const char *const known[] = {"limits",   "on_outage", "outage_fraction",
@@ -153,19 +174,31 @@ const struct client *client_compile(struct str name, json_t *mapping, struct err
     json_t *fields = policy_check_name(name, error) ? fields_open(mapping, known, error) : NULL;
     if (!fields)
         return NULL;
-    struct client *client = mem_alloc(sizeof *client);
-    client->references = 1;
-    client->name = own(name);
-    client->units[client->unit_count++] = STR("requests");
-    if (read_options(client, fields, error) && read_limits(client, fields, error) &&
-        sizes_compile(client, fields, error)) {
-        client->document = value_dump(fields);
-    } else {
-        client_release(client);
-        client = NULL;
-    }
-    json_decref(fields);
-    return client;
+    struct client *client = client_new(name);
+    return client_finish(client, fields,
+                         read_options(client, fields, error) &&
+                             read_limits(client, fields, error) &&
+                             sizes_compile(client, fields, error));
+}
+
+const struct client *client_compile_domain(struct str domain, json_t *settings, struct error *error)
+{
+    static const char *const known[] = {"on_outage", "outage_fraction", "counting",        "audit",
+                                        "shadow",    "algorithm",       "descriptor_hits", NULL};
+    json_t *fields = settings ? fields_open(settings, known, error) : mem_check(json_object());
+    if (!fields)
+        return NULL;
+    char room[POLICY_NAME_MAX + 1];
+    struct client *client = client_new(domain_client_name(domain, room));
+    enum algorithm algorithm = ALGORITHM_FIXED;
+    bool spent = false;
+    bool ok = read_options(client, fields, error) &&
+              rules_read_algorithm(fields, &algorithm, error) &&
+              read_either(fields, "descriptor_hits", "asked", "spent", &spent, error);
+    client->domain = domain_new(domain, client->name, algorithm);
+    client->domain->hits_are_spent = spent;
+    json_object_set_new(fields, "domain", json_stringn(domain.data, domain.len));
+    return client_finish(client, fields, ok);
 }
 
 const struct client *client_parse(struct str name, struct str json, struct error *error)
@@ -199,6 +232,7 @@ void client_release(const struct client *client)
     for (struct plan *plan; (plan = map_next(&owned->plans, &cursor));)
         free(plan);
     map_free(&owned->plans);
+    domain_free(owned->domain);
     free((char *)owned->name.data);
     free((char *)owned->document.data);
     free(owned);

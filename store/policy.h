@@ -25,6 +25,7 @@ enum {
 
 enum key_type { KEY_TEXT, KEY_IP };
 
+struct domain;
 struct overrides;
 
 struct limit {
@@ -57,7 +58,8 @@ struct client {
     struct str units[POLICY_UNITS_MAX]; /* the first is "requests" */
     size_t limit_count;
     struct limit limits[POLICY_LIMITS_MAX];
-    struct map plans; /* struct plan, by name */
+    struct map plans;      /* struct plan, by name */
+    struct domain *domain; /* NULL unless it serves one of Envoy's, when it has no `limits` */
     /* The fields that were given, as JSON in one spelling: equal documents are equal policies.
      * Defaults are left out, so that they follow when someone edits it. */
     struct str document;
@@ -69,6 +71,9 @@ struct client {
 const struct client *client_compile(struct str name, json_t *mapping, struct error *error);
 /* The same from JSON text, such as another client's `document`. */
 const struct client *client_parse(struct str name, struct str json, struct error *error);
+/* The client for a domain of Envoy's, with no rules yet. `settings` may be NULL. */
+const struct client *client_compile_domain(struct str domain, json_t *settings,
+                                           struct error *error);
 
 const struct client *client_retain(const struct client *client);
 void client_release(const struct client *client);

@@ -6,6 +6,7 @@
 #include "base/buf.h"
 #include "base/units.h"
 #include "node/cli/policy_commands.h"
+#include "store/envoy/domain.h"
 #include "store/policy/fields.h"
 #include "store/policy_file.h"
 #include "store/roster.h"
@@ -63,13 +64,17 @@ static void print_normalised(const struct policy_file *file)
     struct error ignored; /* the documents are our own */
     size_t cursor = 0;
     for (const struct client *client; (client = catalog_next(file->clients, &cursor));)
-        json_object_set_new(clients, client->name.data, value_parse(client->document, &ignored));
+        if (!client->domain)
+            json_object_set_new(clients, client->name.data,
+                                value_parse(client->document, &ignored));
     cursor = 0;
     for (const struct api_key *key; (key = keyring_next(&file->keys, &cursor));)
         json_object_set_new(keys, key->name.data, value_parse(key->document, &ignored));
     json_t *root = json_pack("{soso}", "clients", clients, "keys", keys);
     if (!file->has_keys)
         json_object_del(root, "keys");
+    if (file->domains)
+        json_object_set(root, "domains", file->domains);
     print_json(root);
     json_decref(root);
 }
@@ -85,14 +90,42 @@ static void warn_of_strays(const struct policy_file *file)
                          key->name.data, key->client.data);
 }
 
+static void print_domains(const struct catalog *catalog)
+{
+    const struct client **clients = catalog_sorted(catalog);
+    for (const struct client **each = clients; *each; each++) {
+        const struct client *client = *each;
+        if (client->domain)
+            (void)printf("  %s (descriptors: %zu, rules: %zu, algorithm: %s, on_outage: %s)\n",
+                         client->name.data, client->domain->descriptor_count,
+                         client->domain->rule_count, algorithm_name(client->domain->algorithm),
+                         client->fail_closed ? "closed" : "open");
+    }
+    free(clients);
+}
+
+static void print_summary(const struct policy_sources *sources, const struct policy_file *file)
+{
+    if (sources->file)
+        (void)printf("%s is valid (clients: %zu, keys: %zu)\n", sources->file,
+                     catalog_count(file->clients), file->keys.by_name.count);
+    if (sources->envoy_config) {
+        (void)printf("%s is valid. Its domains are these clients:\n", sources->envoy_config);
+        print_domains(file->clients);
+    }
+}
+
 int command_validate(int argc, char **argv)
 {
     const char *path;
+    const char *envoy_config;
     uint64_t node_count;
     bool no_redis;
     bool as_json;
     const struct flag flags[] = {
         {"policies", "FILE", "the file, if it is not an operand", .variable = true, .text = &path},
+        {"envoy-config", "PATH", "envoyproxy/ratelimit's file or folder", .variable = true,
+         .text = &envoy_config},
         {"nodes", "N", "print the shares in a cluster of this size", .number = &node_count},
         {"no-redis", NULL, "check it for a node that has no --redis", .on = &no_redis},
         {"json", NULL, "print the policies as they were understood", .on = &as_json},
@@ -103,30 +136,31 @@ int command_validate(int argc, char **argv)
         .about = "Checks a policy file as a node would. Exits with 1 if it is wrong.\n\n"
                  "--nodes shows what may be spent without asking Redis: by EACH node, by all\n"
                  "TOGETHER, and by a node that is CUT OFF from all its peers.\n\n"
-                 "  sentinel validate policies.yaml --nodes 12",
+                 "  sentinel validate policies.yaml --nodes 12\n"
+                 "  sentinel validate --envoy-config ratelimit/config",
         .flags = flags,
         .operands_max = 1,
     };
     flags_parse(&line, argc, argv);
     if (line.operand_count)
         path = line.operands[0];
-    if (!path)
+    if (!path && !envoy_config)
         flags_reject(&line, "which file?");
     if (node_count > ROSTER_PEERS_MAX)
         flags_reject(&line, "--nodes must be at most %d", ROSTER_PEERS_MAX);
     if (node_count && as_json)
         flags_reject(&line, "--nodes and --json cannot be combined");
 
+    struct policy_sources sources = {path, envoy_config, !no_redis};
     struct policy_file file;
     struct error error;
-    if (!policy_file_load(&file, path, !no_redis, &error))
+    if (!policy_file_load(&file, &sources, &error))
         return command_fail(EXIT_FAILURE, "%s", error.message);
     warn_of_strays(&file);
     if (as_json)
         print_normalised(&file);
     else
-        (void)printf("%s is valid (clients: %zu, keys: %zu)\n", path, catalog_count(file.clients),
-                     file.keys.by_name.count);
+        print_summary(&sources, &file);
     if (node_count)
         print_shares(file.clients, (uint32_t)node_count);
     policy_file_free(&file);

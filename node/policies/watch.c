@@ -7,8 +7,8 @@
 #include <unistd.h>
 
 #include "base/clock.h"
-#include "base/file.h"
 #include "base/mem.h"
+#include "store/envoy/config.h"
 
 enum {
     /* Half of a file is often a valid file, so one that changed must stay the same for this long.
@@ -20,11 +20,6 @@ enum {
     RETRY_MS = 5000,
 };
 
-/* Changes whenever the contents do. All zero while the file is missing. */
-struct fingerprint {
-    uint64_t parts[5];
-};
-
 struct watch {
     uv_timer_t timer;
     watch_fn *loaded;
@@ -33,80 +28,95 @@ struct watch {
 
     /* The rest belongs to the worker thread while `busy`. */
     uv_work_t work;
-    char *path;
-    bool has_redis;
+    struct policy_sources sources;
     bool forced;
-    struct fingerprint tried, seen;
+    uint64_t tried, seen; /* fingerprints */
     int64_t seen_since_ms, retry_at_ms;
     enum { NO_NEWS, LOADED, FAILED } outcome;
     struct policy_file file;
     struct error error;
 };
 
-static struct fingerprint take_fingerprint(const char *path)
+/* False if a file is missing or a visit fails. */
+static bool each_file(const struct policy_sources *sources, envoy_file_fn *visit, void *context,
+                      struct error *error)
 {
-    struct stat status;
-    if (stat(path, &status) != 0 || !S_ISREG(status.st_mode))
-        return (struct fingerprint){0};
-    return (struct fingerprint){{status.st_dev, status.st_ino, (uint64_t)status.st_size,
-                                 (uint64_t)status.st_ctim.tv_sec,
-                                 (uint64_t)status.st_ctim.tv_nsec}};
+    return (!sources->file || visit(context, sources->file, error)) &&
+           (!sources->envoy_config ||
+            envoy_config_each_file(sources->envoy_config, visit, context, error));
 }
 
-static bool same(struct fingerprint a, struct fingerprint b)
+static bool add_to_fingerprint(void *context, const char *path, struct error *error)
 {
-    return memcmp(&a, &b, sizeof a) == 0;
+    uint64_t *print = context;
+    struct stat status;
+    if (stat(path, &status) != 0 || !S_ISREG(status.st_mode))
+        return error_set(error, "%s is missing, or is not a file", path);
+    const uint64_t parts[] = {*print,
+                              status.st_dev,
+                              status.st_ino,
+                              (uint64_t)status.st_size,
+                              (uint64_t)status.st_ctim.tv_sec,
+                              (uint64_t)status.st_ctim.tv_nsec};
+    *print = hash_stable((struct str){(const char *)parts, sizeof parts});
+    return true;
+}
+
+/* Changes whenever the contents do. 0, with the error, while a file is missing. */
+static uint64_t take_fingerprint(const struct policy_sources *sources, struct error *error)
+{
+    uint64_t print = 0;
+    return each_file(sources, add_to_fingerprint, &print, error) ? print : 0;
 }
 
 /* Catches a generator that pauses in the middle: Linux refuses a read lease on a file that is open
  * for writing. It tells only the file's owner, and root. */
-static bool has_writer(const char *path)
+static bool has_no_writer(void *context, const char *path, struct error *error)
 {
+    (void)context;
     int fd = open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
     if (fd < 0)
-        return false;
+        return true;
     /* Should a writer arrive while we hold the lease, the default signal would kill us. */
     bool found =
         fcntl(fd, F_SETSIG, SIGURG) == 0 && fcntl(fd, F_SETLEASE, F_RDLCK) != 0 && errno == EAGAIN;
     close(fd);
-    return found;
+    return !found || error_set(error, "%s is being written", path);
 }
 
-static bool is_due(struct watch *watch, struct fingerprint print, int64_t now_ms)
+static bool is_due(struct watch *watch, uint64_t print, int64_t now_ms)
 {
-    if (!same(print, watch->seen)) {
+    if (print != watch->seen) {
         watch->seen = print;
         watch->seen_since_ms = now_ms;
     }
     int64_t rested_ms = now_ms - watch->seen_since_ms;
-    bool is_news = !same(print, watch->tried) || now_ms >= watch->retry_at_ms;
+    bool is_news = print != watch->tried || now_ms >= watch->retry_at_ms;
     return (watch->forced || (is_news && rested_ms >= LOOK_EVERY_MS / 2)) &&
-           (rested_ms >= WRITER_PATIENCE_MS || !has_writer(watch->path));
+           (!print || rested_ms >= WRITER_PATIENCE_MS ||
+            each_file(&watch->sources, has_no_writer, NULL, &watch->error));
 }
 
 static void look(uv_work_t *work)
 {
     struct watch *watch = CONTAINER_OF(work, struct watch, work);
-    struct fingerprint print = take_fingerprint(watch->path);
+    uint64_t print = take_fingerprint(&watch->sources, &watch->error);
     watch->outcome = NO_NEWS;
     if (!is_due(watch, print, clock_now_ms()))
         return;
 
-    struct buf text = {0};
-    bool was_read = same(print, (struct fingerprint){0})
-                        ? error_set(&watch->error, "%s is missing, or is not a file", watch->path)
-                        : file_read(watch->path, POLICY_FILE_MAX, &text, &watch->error);
-    if (same(print, take_fingerprint(watch->path))) {
-        if (was_read && policy_file_parse(&watch->file, watch->path, buf_str(&text),
-                                          watch->has_redis, &watch->error))
-            watch->outcome = LOADED;
-        else if (was_read || watch->forced || !same(print, watch->tried))
-            watch->outcome = FAILED;
-        watch->tried = print;
-        watch->forced = false;
-        watch->retry_at_ms = was_read ? CLOCK_NEVER : clock_now_ms() + RETRY_MS;
+    bool loaded = print && policy_file_load(&watch->file, &watch->sources, &watch->error);
+    if (print != take_fingerprint(&watch->sources, &(struct error){0})) {
+        policy_file_free(&watch->file);
+        return;
     }
-    buf_free(&text);
+    if (loaded)
+        watch->outcome = LOADED;
+    else if (watch->forced || print != watch->tried)
+        watch->outcome = FAILED;
+    watch->tried = print;
+    watch->forced = false;
+    watch->retry_at_ms = loaded ? CLOCK_NEVER : clock_now_ms() + RETRY_MS;
 }
 
 static void deliver(struct watch *watch)
@@ -119,7 +129,6 @@ static void free_watch(uv_handle_t *timer)
 {
     struct watch *watch = CONTAINER_OF(timer, struct watch, timer);
     policy_file_free(&watch->file);
-    free(watch->path);
     free(watch);
 }
 
@@ -148,19 +157,18 @@ static void start_look(uv_timer_t *timer)
     uv_queue_work(timer->loop, &watch->work, look, finish_look);
 }
 
-struct watch *watch_open(uv_loop_t *loop, const char *path, bool has_redis, watch_fn *loaded,
+struct watch *watch_open(uv_loop_t *loop, const struct policy_sources *sources, watch_fn *loaded,
                          void *context, struct error *error)
 {
-    struct fingerprint before = take_fingerprint(path);
+    uint64_t before = take_fingerprint(sources, error);
     struct policy_file file;
-    if (!policy_file_load(&file, path, has_redis, error))
+    if (!policy_file_load(&file, sources, error))
         return NULL;
     struct watch *watch = mem_alloc(sizeof *watch);
     *watch = (struct watch){
         .loaded = loaded,
         .context = context,
-        .path = str_copy(str_from(path)),
-        .has_redis = has_redis,
+        .sources = *sources,
         .tried = before,
         .retry_at_ms = CLOCK_NEVER,
         .outcome = LOADED,

@@ -15,6 +15,14 @@ const char *algorithm_name(enum algorithm algorithm)
     return algorithm_names[algorithm];
 }
 
+bool rules_read_algorithm(json_t *fields, enum algorithm *algorithm, struct error *error)
+{
+    size_t choice = *algorithm;
+    bool ok = fields_choice(fields, "algorithm", algorithm_names, &choice, error);
+    *algorithm = (enum algorithm)choice;
+    return ok;
+}
+
 /* Refuses a field that means nothing here, since ignoring it would hide a mistake. */
 static bool forbid(const json_t *fields, const char *name, const char *why, struct error *error)
 {
@@ -86,14 +94,13 @@ bool rules_read(json_t *fields, bool fail_closed, uint64_t *size, struct rule *r
 
     /* The sliding blend can admit nearly twice the limit in one real window, and a client that
      * fails closed is one that pays for going over. */
-    size_t algorithm = rule->calendar != CALENDAR_NONE    ? ALGORITHM_FIXED
-                       : json_object_get(fields, "burst") ? ALGORITHM_BUCKET
-                       : fail_closed                      ? ALGORITHM_STRICT
-                                                          : ALGORITHM_SLIDING;
-    if (!fields_choice(fields, "algorithm", algorithm_names, &algorithm, error))
+    rule->algorithm = rule->calendar != CALENDAR_NONE    ? ALGORITHM_FIXED
+                      : json_object_get(fields, "burst") ? ALGORITHM_BUCKET
+                      : fail_closed                      ? ALGORITHM_STRICT
+                                                         : ALGORITHM_SLIDING;
+    if (!rules_read_algorithm(fields, &rule->algorithm, error))
         return false;
-    rule->algorithm = (enum algorithm)algorithm;
-    if (rule->calendar != CALENDAR_NONE && algorithm != ALGORITHM_FIXED)
+    if (rule->calendar != CALENDAR_NONE && rule->algorithm != ALGORITHM_FIXED)
         return error_field(
             error, "window", "a calendar %s needs \"algorithm: fixed\"; for a span, write %s",
             calendar_unit_name(rule->calendar), units_format_duration(rule->window_ms).text);

@@ -7,3 +7,5 @@
 
 bool rules_read(json_t *fields, bool fail_closed, uint64_t *size, struct rule *rule,
                 struct error *error);
+/* The `algorithm` field alone. If it is absent, `*algorithm` stays as it is. */
+bool rules_read_algorithm(json_t *fields, enum algorithm *algorithm, struct error *error);

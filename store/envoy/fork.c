@@ -1,0 +1,99 @@
+#include "store/envoy/fork.h"
+
+#include "base/mem.h"
+
+struct fork {
+    struct branch *any;
+    struct map by_value;  /* all the others, wildcards too */
+    struct map by_prefix; /* wildcards, by the text before their first star */
+    size_t *prefix_lengths;
+    size_t length_count;
+};
+
+static void index_wildcard(struct fork *fork, struct branch *wildcard)
+{
+    struct str rest = wildcard->value;
+    struct str prefix = str_split(&rest, '*');
+    wildcard->alike = map_put(&fork->by_prefix, prefix, wildcard);
+    for (size_t i = 0; i < fork->length_count; i++)
+        if (fork->prefix_lengths[i] == prefix.len)
+            return;
+    fork->prefix_lengths = mem_resize(fork->prefix_lengths, fork->length_count + 1, sizeof(size_t));
+    fork->prefix_lengths[fork->length_count++] = prefix.len;
+}
+
+bool branch_attach(struct branch *parent, struct str key, struct branch *child)
+{
+    struct fork *fork = map_get(&parent->forks, key);
+    if (!fork) {
+        fork = mem_alloc(sizeof *fork);
+        map_put(&parent->forks, key, fork);
+    }
+    if (child->value.len ? map_get(&fork->by_value, child->value) : fork->any)
+        return false;
+    if (child->value.len)
+        map_put(&fork->by_value, child->value, child);
+    else
+        fork->any = child;
+    if (branch_is_wildcard(child))
+        index_wildcard(fork, child);
+    return true;
+}
+
+void branch_free_tables(struct branch *branch)
+{
+    size_t cursor = 0;
+    for (struct fork *fork; (fork = map_next(&branch->forks, &cursor));) {
+        size_t inner = 0;
+        for (struct branch *child; (child = map_next(&fork->by_value, &inner));)
+            branch_free_tables(child);
+        if (fork->any)
+            branch_free_tables(fork->any);
+        map_free(&fork->by_value);
+        map_free(&fork->by_prefix);
+        free(fork->prefix_lengths);
+        free(fork);
+    }
+    map_free(&branch->forks);
+}
+
+/* `pattern` is what follows a star. Each piece between stars takes its earliest place. */
+static bool fits_after_star(struct str pattern, struct str text)
+{
+    while (pattern.len && memchr(pattern.data, '*', pattern.len)) {
+        struct str piece = str_split(&pattern, '*');
+        if (!piece.len)
+            continue;
+        const char *found = text.len ? memmem(text.data, text.len, piece.data, piece.len) : NULL;
+        if (!found)
+            return false;
+        text = str_skip(text, (size_t)(found - text.data) + piece.len);
+    }
+    return text.len >= pattern.len && str_equal(str_skip(text, text.len - pattern.len), pattern);
+}
+
+static const struct branch *first_wildcard(const struct fork *fork, struct str value)
+{
+    const struct branch *first = NULL;
+    for (size_t i = 0; i < fork->length_count; i++) {
+        size_t len = fork->prefix_lengths[i];
+        const struct branch *each =
+            len <= value.len ? map_get(&fork->by_prefix, (struct str){value.data, len}) : NULL;
+        for (; each; each = each->alike)
+            if ((!first || each->order < first->order) &&
+                fits_after_star(str_skip(each->value, len + 1), str_skip(value, len)))
+                first = each;
+    }
+    return first;
+}
+
+const struct branch *branch_follow(const struct branch *branch, struct str key, struct str value)
+{
+    const struct fork *fork = map_get(&branch->forks, key);
+    if (!fork)
+        return NULL;
+    const struct branch *found = fork->by_value.count ? map_get(&fork->by_value, value) : NULL;
+    if (!found)
+        found = first_wildcard(fork, value);
+    return found ? found : fork->any;
+}

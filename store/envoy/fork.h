@@ -1,0 +1,16 @@
+/* The branches that share one parent and one key. Finding one takes no longer when there are many,
+ * unless they are wildcards with the same text before their first star. */
+#pragma once
+
+#include "store/envoy/domain.h"
+
+/* Puts `child` below `parent`, which then owns its tables. Its text and `key` are borrowed. False
+ * if `parent` already has one with that key and value. */
+bool branch_attach(struct branch *parent, struct str key, struct branch *child);
+/* Releases the tables of a branch and of all below it. */
+void branch_free_tables(struct branch *branch);
+
+static inline bool branch_is_wildcard(const struct branch *branch)
+{
+    return branch->value.len && memchr(branch->value.data, '*', branch->value.len);
+}

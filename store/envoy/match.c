@@ -1,0 +1,175 @@
+#include "store/envoy/match.h"
+
+#include "store/envoy/spelling.h"
+
+/* A place in the text, which may yet move. */
+struct span {
+    size_t start, len;
+};
+
+static struct str text_at(const struct buf *text, struct span span)
+{
+    return (struct str){text->data + span.start, span.len};
+}
+
+static void spell_whole(const struct descriptor *descriptor, struct buf *text)
+{
+    for (size_t i = 0; i < descriptor->entry_count; i++) {
+        if (i)
+            buf_add_char(text, ',');
+        spelling_add(text, descriptor->entries[i].key);
+        buf_add_char(text, '=');
+        spelling_add(text, descriptor->entries[i].value);
+    }
+}
+
+/* One entry for each level, with no going back. Appends the values that divide the rule. */
+static const struct domain_rule *descend(const struct domain *domain,
+                                         const struct descriptor *descriptor, struct buf *text)
+{
+    const struct branch *branch = &domain->root;
+    size_t dividers = 0;
+    for (size_t i = 0; i < descriptor->entry_count; i++) {
+        const struct descriptor_entry *entry = &descriptor->entries[i];
+        branch = branch_follow(branch, entry->key, entry->value);
+        if (!branch)
+            return NULL;
+        if (!branch->divides)
+            continue;
+        if (dividers++)
+            buf_add_char(text, ',');
+        spelling_add(text, entry->value);
+    }
+    return branch->rule;
+}
+
+/* Appends the key of its counter. */
+static struct match match_one(const struct domain *domain, const struct descriptor *descriptor,
+                              struct buf *text)
+{
+    struct match match = {.charge = MATCH_UNCOUNTED};
+    size_t start = text->len;
+    if (descriptor->override_unit != UNIT_NONE) {
+        match.rule = &domain->overrides[descriptor->override_unit];
+        match.size = descriptor->override_size;
+        spell_whole(descriptor, text);
+    } else {
+        match.rule = descend(domain, descriptor, text);
+        match.size = match.rule ? (uint32_t)match.rule->limit.size : 0;
+    }
+    spelling_shorten(text, start, POLICY_KEY_MAX);
+    match.advisory = (match.rule && match.rule->shadow) || descriptor->refund ||
+                     (domain->hits_are_spent && descriptor->has_own_hits && descriptor->hits);
+    return match;
+}
+
+/* A rule that is itself replaced still replaces others. */
+static void drop_replaced(struct match *matches, size_t count)
+{
+    bool replaced[MATCH_DESCRIPTORS_MAX] = {0};
+    for (const struct match *by = matches; by < matches + count; by++)
+        for (size_t name = 0; by->rule && name < by->rule->replaces_count; name++)
+            for (size_t i = 0; i < count; i++)
+                replaced[i] |= matches[i].rule && matches[i].rule->unit != UNIT_NONE &&
+                               str_equal(matches[i].rule->name, by->rule->replaces[name]);
+    for (size_t i = 0; i < count; i++)
+        if (replaced[i])
+            matches[i].rule = NULL;
+}
+
+/* Two descriptors for one counter make one charge, of their sum. */
+static void merge(struct check_charge *into, const struct check_charge *other)
+{
+    into->size = MIN(into->size, other->size);
+    into->advisory &= other->advisory;
+    if (into->refund == other->refund) {
+        into->cost = MIN(into->cost + other->cost, RULE_LIMIT_MAX);
+    } else if (into->cost >= other->cost) {
+        into->cost -= other->cost;
+    } else {
+        into->cost = other->cost - into->cost;
+        into->refund = other->refund;
+    }
+}
+
+static bool add_charge(struct check_terms *terms, struct match *match,
+                       const struct descriptor *descriptor, struct str key, struct error *error)
+{
+    const struct check_charge charge = {
+        .limit = &match->rule->limit,
+        .size = match->size,
+        .key = key,
+        .cost = MIN(descriptor->hits, RULE_LIMIT_MAX),
+        .advisory = match->advisory,
+        .refund = descriptor->refund,
+    };
+    for (match->charge = 0; match->charge < terms->charge_count; match->charge++) {
+        struct check_charge *earlier = &terms->charges[match->charge];
+        if (earlier->limit == charge.limit && str_equal(earlier->key, key)) {
+            merge(earlier, &charge);
+            return true;
+        }
+    }
+    if (terms->charge_count == CHECK_CHARGES_MAX)
+        return error_field(error, "descriptors", "may fall under at most %d limits",
+                           CHECK_CHARGES_MAX);
+    terms->charges[terms->charge_count++] = charge;
+    return true;
+}
+
+static bool is_limited(const struct match *match)
+{
+    return match->rule && match->rule->unit != UNIT_NONE;
+}
+
+/* The audit's key is every descriptor that is limited. */
+static struct span spell_for_audit(const struct descriptor *descriptors,
+                                   const struct match *matches, size_t count, struct buf *text)
+{
+    size_t start = text->len;
+    for (size_t i = 0; i < count; i++) {
+        if (!is_limited(&matches[i]))
+            continue;
+        if (text->len > start)
+            buf_add_char(text, ';');
+        spell_whole(&descriptors[i], text);
+    }
+    spelling_shorten(text, start, POLICY_KEY_MAX);
+    return (struct span){start, text->len - start};
+}
+
+/* And its cost is the most that any one of them asks for. */
+static uint64_t cost_for_audit(const struct descriptor *descriptors, size_t count)
+{
+    uint64_t most = 0;
+    for (size_t i = 0; i < count; i++)
+        if (!descriptors[i].refund)
+            most = MAX(most, descriptors[i].hits);
+    return MIN(most, RULE_LIMIT_MAX);
+}
+
+bool domain_match(const struct domain *domain, const struct descriptor *descriptors, size_t count,
+                  struct match *matches, struct check_terms *terms, struct buf *text,
+                  struct error *error)
+{
+    struct span keys[MATCH_DESCRIPTORS_MAX];
+    text->len = 0;
+    buf_reserve(text, 0);
+    for (size_t i = 0; i < count; i++) {
+        keys[i].start = text->len;
+        matches[i] = match_one(domain, &descriptors[i], text);
+        keys[i].len = text->len - keys[i].start;
+    }
+    drop_replaced(matches, count);
+
+    struct span audited = spell_for_audit(descriptors, matches, count, text);
+    terms->key = text_at(text, audited);
+    memset(terms->costs, 0, sizeof terms->costs);
+    terms->costs[0] = cost_for_audit(descriptors, count);
+    terms->charge_count = 0;
+    for (size_t i = 0; i < count; i++)
+        if (is_limited(&matches[i]) &&
+            !add_charge(terms, &matches[i], &descriptors[i], text_at(text, keys[i]), error))
+            return false;
+    return true;
+}
