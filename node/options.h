@@ -3,6 +3,7 @@
 
 #include "audit/retention.h"
 #include "base/endpoint.h"
+#include "store/redis/redis.h"
 
 struct node_options {
     const char *name;
@@ -17,7 +18,7 @@ struct node_options {
     uint64_t max_connections;
     int64_t idle_timeout_ms, request_timeout_ms;
 
-    const char *redis, *redis_password;
+    struct redis_options redis;
     int64_t redis_timeout_ms;
 
     const char *cluster, *gossip, *advertise, *join;

@@ -122,8 +122,7 @@ static bool open_store(struct node *node, struct error *error)
         .engine.min_nodes = (uint32_t)options->min_nodes,
         .engine.redis_timeout_ms = options->redis_timeout_ms,
         .engine.memory_max = options->local_memory,
-        .redis_url = options->redis,
-        .redis_password = options->redis_password,
+        .redis = options->redis,
         .state_dir = options->state_dir,
     };
     node->store = store_open(&node->loop, &store, error);
@@ -143,7 +142,7 @@ static bool open_policies(struct node *node, struct error *error)
         .postgres_url = options->postgres,
         .state_dir = options->state_dir,
         .node = node->name,
-        .has_redis = options->redis != NULL,
+        .has_redis = options->redis.url != NULL,
         .engine = node->engine,
     };
     node->policies = policies_open(&node->loop, &policies, error);

@@ -5,11 +5,10 @@
 #include "base/clock.h"
 #include "base/mem.h"
 #include "store/ledger_file.h"
-#include "store/redis.h"
 
 struct store {
     struct engine *engine;
-    struct redis redis;
+    struct redis *redis; /* NULL if there is none */
     bool has_ledger;
     struct ledger_file ledger;
     uv_timer_t alarm;
@@ -19,20 +18,17 @@ struct store {
 
 static void hook_connect(void *context, size_t lane)
 {
-    (void)lane;
-    redis_connect(&((struct store *)context)->redis);
+    redis_connect(((struct store *)context)->redis, lane);
 }
 
 static void hook_send(void *context, size_t lane, const struct script_call *call)
 {
-    (void)lane;
-    redis_send(&((struct store *)context)->redis, call);
+    redis_send(((struct store *)context)->redis, lane, call);
 }
 
 static void hook_disconnect(void *context, size_t lane)
 {
-    (void)lane;
-    redis_disconnect(&((struct store *)context)->redis);
+    redis_disconnect(((struct store *)context)->redis, lane);
 }
 
 static void hook_save(void *context, struct str page)
@@ -62,17 +58,13 @@ static void set_alarm(struct store *store, int64_t due_us, int64_t now_us)
     uv_timer_start(&store->alarm, on_alarm, (uint64_t)(MAX(due_us - now_us, 0) + 999) / 1000, 0);
 }
 
-static bool configure_redis(struct store *store, const struct store_options *options,
-                            struct engine_host *host, struct error *error)
+static bool open_redis(struct store *store, uv_loop_t *loop, const struct store_options *options,
+                       struct engine_host *host, struct error *error)
 {
-    struct redis_url *url = &store->redis.url;
-    if (!redis_url_parse(url, options->redis_url, error))
+    store->redis = redis_open(loop, &options->redis, options->engine.cluster, error);
+    if (!store->redis)
         return false;
-    if (options->redis_password) {
-        url->password.len = 0;
-        buf_add(&url->password, str_from(options->redis_password));
-    }
-    host->lane_count = 1;
+    host->lane_count = redis_lane_count(store->redis);
     host->connect = hook_connect;
     host->send = hook_send;
     host->disconnect = hook_disconnect;
@@ -90,11 +82,11 @@ struct store *store_open(uv_loop_t *loop, const struct store_options *options, s
     randombytes_buf(&host.seed, sizeof host.seed);
     randombytes_buf(&host.secret, sizeof host.secret);
     randombytes_buf(host.ticket_key, sizeof host.ticket_key);
-    bool ok = !options->redis_url || configure_redis(store, options, &host, error);
+    bool ok = !options->redis.url || open_redis(store, loop, options, &host, error);
     if (ok) {
         store->engine = engine_create(&options->engine, &host, clock_now_us());
-        store->redis.loop = loop;
-        store->redis.engine = store->engine;
+        if (store->redis)
+            redis_set_engine(store->redis, store->engine);
         store->has_ledger = options->state_dir;
         ok = !store->has_ledger ||
              ledger_file_open(&store->ledger, loop, store->engine, options->state_dir, error);
@@ -112,14 +104,24 @@ struct engine *store_engine(struct store *store)
     return store->engine;
 }
 
+const struct redis *store_redis(const struct store *store)
+{
+    return store->redis;
+}
+
 void store_turn(struct store *store)
 {
     int64_t now_us = clock_now_us();
     uv_idle_stop(&store->awake);
     if (store->has_ledger)
         ledger_file_turn(&store->ledger, now_us / 1000);
-    set_alarm(store, engine_tick(store->engine, now_us), now_us);
-    redis_flush(&store->redis);
+    int64_t due_us = engine_tick(store->engine, now_us);
+    if (store->redis) {
+        while (redis_advance(store->redis))
+            due_us = engine_tick(store->engine, now_us);
+        redis_flush(store->redis);
+    }
+    set_alarm(store, due_us, now_us);
 }
 
 const char *store_ledger_error(const struct store *store)
@@ -154,6 +156,7 @@ void store_close(struct store *store)
         engine_destroy(store->engine, clock_now_us());
     if (store->has_ledger)
         ledger_file_close(&store->ledger);
-    redis_url_free(&store->redis.url);
+    if (store->redis)
+        redis_close(store->redis);
     uv_close((uv_handle_t *)&store->alarm, on_alarm_closed);
 }

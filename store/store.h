@@ -4,19 +4,21 @@
 #include <uv.h>
 
 #include "store/engine.h"
+#include "store/redis/redis.h"
 
 struct store;
 
 struct store_options {
     struct engine_options engine;
-    const char *redis_url;      /* NULL to count everything locally */
-    const char *redis_password; /* in place of the URL's; may be NULL */
+    struct redis_options redis; /* with no URL, everything is counted locally */
     const char *state_dir;      /* exists, and is this node's alone; NULL to keep nothing */
 };
 
 /* Loads the ledger and starts to connect. Redis need not be there. */
 struct store *store_open(uv_loop_t *loop, const struct store_options *options, struct error *error);
 struct engine *store_engine(struct store *store);
+/* NULL if there is none. */
+const struct redis *store_redis(const struct store *store);
 
 /* Call this in the check phase of every turn of the loop, and again after submitting checks at any
  * later point before the loop sleeps. It decides checks whose time is up, sends the waiting batch,

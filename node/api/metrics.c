@@ -3,6 +3,7 @@
 #include "base/clock.h"
 #include "node/api/intake.h"
 #include "node/api/prometheus.h"
+#include "node/api/redis_status.h"
 #include "node/audit.h"
 #include "node/cluster.h"
 #include "node/node.h"
@@ -201,6 +202,7 @@ void metrics_get(void *context, const struct route_call *call)
     add_latency(&out, &node->metrics);
     add_outbound(&out, &node->metrics, &status);
     add_redis(&out, &status);
+    redis_status_write_metrics(store_redis(node->store), &out);
     add_node(&out, node, &status);
     add_http(&out, node);
     policies_metrics(node->policies, &out);

@@ -5,6 +5,7 @@
 #include "base/clock.h"
 #include "base/mem.h"
 #include "base/units.h"
+#include "node/api/redis_status.h"
 #include "node/audit.h"
 #include "node/cluster.h"
 #include "node/http/json.h"
@@ -141,7 +142,7 @@ static void put_count(json_t *object, const char *name, uint64_t count)
     put(object, name, json_integer((json_int_t)count));
 }
 
-static json_t *describe_redis(const struct engine_status *status)
+static json_t *describe_redis(const struct node *node, const struct engine_status *status)
 {
     json_t *redis = json_object();
     put(redis, "configured", json_boolean(status->mode != MODE_LOCAL));
@@ -153,6 +154,7 @@ static json_t *describe_redis(const struct engine_status *status)
     put_count(redis, "failures", status->redis.failures);
     put_count(redis, "breaker_trips", status->redis.breaker_trips);
     put_count(redis, "state_losses", status->redis.state_losses);
+    redis_status_describe(store_redis(node->store), redis);
     return redis;
 }
 
@@ -226,7 +228,7 @@ static json_t *describe_node(struct node *node, const struct client *only, struc
     put(json, "admin", describe_address(node, PORT_ADMIN));
     put(json, "mode", json_string(engine_mode_name(status.mode)));
     put(json, "mode_for_ms", json_integer(now_ms - status.mode_since_ms));
-    put(json, "redis", describe_redis(&status));
+    put(json, "redis", describe_redis(node, &status));
     put(json, "recovery", describe_recovery(&status));
     put(json, "table", describe_table(node, &status));
     put(json, "checks", describe_checks(node, &status));

@@ -72,6 +72,22 @@ static struct duration_text roughly(long long ms)
     return units_format_duration(MAX(ms / unit_ms, 1) * unit_ms);
 }
 
+static void add_redis_server(struct buf *rows, json_t *server)
+{
+    size_t i;
+    json_t *lane;
+    buf_printf(rows, "\t%s %s", text_at(server, "role"), text_at(server, "address"));
+    json_array_foreach (at(server, "lanes"), i, lane) {
+        if (at(lane, "tag"))
+            buf_printf(rows, " {%s}%s%s", text_at(lane, "tag"),
+                       strcmp(text_at(lane, "breaker"), "closed") ? "=open" : "",
+                       json_is_true(at(lane, "migrating")) ? "=migrating" : "");
+    }
+    if (at(server, "error"))
+        buf_printf(rows, ": %s", text_at(server, "error"));
+    buf_add_char(rows, '\n');
+}
+
 static void add_redis(struct buf *rows, json_t *status)
 {
     const char *mode = text_at(status, "mode");
@@ -88,6 +104,8 @@ static void add_redis(struct buf *rows, json_t *status)
     buf_printf(rows, "Redis\tbreaker %s; %lld calls, %lld failures, %lld trips\n",
                text_at(status, "redis.breaker"), number_at(status, "redis.calls"),
                number_at(status, "redis.failures"), number_at(status, "redis.breaker_trips"));
+    for (size_t i = 0; i < json_array_size(at(status, "redis.servers")); i++)
+        add_redis_server(rows, json_array_get(at(status, "redis.servers"), i));
     if (at(status, "redis.last_error"))
         buf_printf(rows, "\tlast error: %s\n", text_at(status, "redis.last_error"));
     if (number_at(status, "recovery.owed"))
