@@ -16,7 +16,9 @@ enum {
     HEADER_SIZE = 31,
     SECRET_LEN_MIN = 16,
     SECRET_VARIETY_MIN = 8,
-    WINDOW = 64, /* a packet that this many later ones overtook counts as replayed */
+    /* A packet that some 450 later ones overtook counts as replayed. That is more than the burst
+     * which carries a full table of members, so no part of a table is always the one dropped. */
+    WINDOW_WORDS = 8,
 };
 
 static_assert(HEADER_SIZE - FROM_AT == crypto_aead_xchacha20poly1305_ietf_NPUBBYTES, "the nonce");
@@ -24,8 +26,8 @@ static_assert(HEADER_SIZE + crypto_aead_xchacha20poly1305_ietf_ABYTES == SEAL_OV
 
 struct sender {
     uint64_t instance;
-    uint64_t newest; /* count */
-    uint64_t seen;   /* bit i stands for the count `newest` - i */
+    uint64_t newest_word;        /* the highest count, over 64 */
+    uint64_t seen[WINDOW_WORDS]; /* a ring, with a bit for each count */
 };
 
 static bool secret_is_weak(struct str secret)
@@ -126,15 +128,15 @@ static bool see_count(struct seal *seal, uint64_t from, uint64_t count)
         sender->instance = from;
         map_put(&seal->senders, (struct str){(char *)&sender->instance, sizeof from}, sender);
     }
-    if (count > sender->newest) {
-        uint64_t ahead = count - sender->newest;
-        sender->seen = ahead < WINDOW ? sender->seen << ahead : 0;
-        sender->newest = count;
-    }
-    uint64_t behind = sender->newest - count;
-    if (behind >= WINDOW || sender->seen >> behind & 1)
+    uint64_t word = count / 64;
+    for (uint64_t i = 0; i < WINDOW_WORDS && word > sender->newest_word + i; i++)
+        sender->seen[(word - i) % WINDOW_WORDS] = 0;
+    sender->newest_word = MAX(sender->newest_word, word);
+
+    uint64_t bit = UINT64_C(1) << count % 64;
+    if (sender->newest_word - word >= WINDOW_WORDS || (sender->seen[word % WINDOW_WORDS] & bit))
         return false;
-    sender->seen |= UINT64_C(1) << behind;
+    sender->seen[word % WINDOW_WORDS] |= bit;
     return true;
 }
 

@@ -116,17 +116,22 @@ TEST(a_replay_fails_at_once_later_elsewhere_and_after_a_restart)
     network_free(network);
 }
 
-TEST(packets_may_overtake_each_other)
+TEST(hundreds_of_packets_may_overtake_one_but_none_is_fresh_twice)
 {
     struct seal sender = {.keys = derive("test", NETWORK_SECRET), .instance = 1};
     struct seal receiver = {.keys = sender.keys, .instance = 2};
-    static char packets[65][SEAL_PACKET_MAX];
-    for (size_t i = 0; i < 65; i++)
-        seal_wrap(&sender, 2, STR(""), packets[i]);
+    static char packets[1024][SEAL_PACKET_MAX]; /* by count */
+    for (size_t count = 1; count < 1024; count++)
+        seal_wrap(&sender, 2, STR(""), packets[count]);
     struct seal_opened opened;
-    for (size_t i = 65; i--;)
-        assert_int_equal(seal_open(&receiver, (struct str){packets[i], SEAL_OVERHEAD}, &opened),
-                         i ? SEAL_FRESH : SEAL_REPLAYED);
+    assert_int_equal(seal_open(&receiver, (struct str){packets[1], SEAL_OVERHEAD}, &opened),
+                     SEAL_FRESH);
+    for (size_t count = 1023; count; count--) {
+        const struct str packet = {packets[count], SEAL_OVERHEAD};
+        assert_int_equal(seal_open(&receiver, packet, &opened),
+                         count >= 512 ? SEAL_FRESH : SEAL_REPLAYED);
+        assert_int_equal(seal_open(&receiver, packet, &opened), SEAL_REPLAYED);
+    }
     seal_free(&receiver);
 }
 
@@ -252,7 +257,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_packet_that_is_altered_or_cut_anywhere_is_dropped),
         cmocka_unit_test(a_replay_fails_at_once_later_elsewhere_and_after_a_restart),
-        cmocka_unit_test(packets_may_overtake_each_other),
+        cmocka_unit_test(hundreds_of_packets_may_overtake_one_but_none_is_fresh_twice),
         cmocka_unit_test(too_many_senders_renew_the_instance_and_open_no_replay),
         cmocka_unit_test(another_cluster_or_secret_stays_out),
         cmocka_unit_test(secrets_rotate_without_a_lost_packet),
