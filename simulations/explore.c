@@ -83,7 +83,7 @@ static void invent_client(struct inventor *inventor, unsigned number)
         SAY_ONE(inventor, "3", "20", "50", "100", "300", "5000");
         say(inventor, ", window: ");
         SAY_ONE(inventor, "2s", "5s", "10s", "30s", "1h", "1h");
-        SAY_ONE(inventor, ", algorithm: sliding", ", algorithm: strict");
+        SAY_ONE(inventor, ", algorithm: sliding", ", algorithm: strict", ", algorithm: fixed");
         SAY_ONE(inventor, "", "", ", per: key", ", per: key, spread: 2");
         say(inventor, one_in(inventor, 8) ? ", margin: 700ms}\n" : "}\n");
     }

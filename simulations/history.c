@@ -100,6 +100,22 @@ bool history_may_hold(const struct history *history, int64_t at_ms)
     return history->has_restarted_redis && !history_all_recovered(history, at_ms - RESTORING_MS);
 }
 
+/* A node cannot wait for one that it was told to forget. And a newcomer that hears no founder
+ * cannot tell an empty Redis from a new one: if it expects company, it gives the others a moment to
+ * show. */
+bool history_excuses(const struct history *history, size_t node, uint32_t live)
+{
+    const struct scenario *scenario = history->scenario;
+    if (!history->losses || history->forgotten)
+        return history->losses;
+    if (node < scenario->founders || live > nodes_count(history->now.started) - scenario->founders)
+        return false;
+    for (size_t founder = 0; founder < scenario->founders; founder++)
+        if (history->nodes[founder].steady_ms > history->lost_ms)
+            return true;
+    return !scenario->has_gossip && scenario->min_nodes <= 1;
+}
+
 uint32_t history_least_roster(const struct history *history, size_t node, int64_t now_ms)
 {
     /* A newcomer may have met nobody, and anyone may have been dropped once it has been away. */

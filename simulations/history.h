@@ -32,6 +32,8 @@ bool history_has_recovered(const struct history *history, size_t node, int64_t a
 bool history_all_recovered(const struct history *history, int64_t at_ms);
 /* Whether fail-closed clients might still be waiting for some node to restore. */
 bool history_may_hold(const struct history *history, int64_t at_ms);
+/* Whether the node, which hears `live` nodes, might not know whom to wait for since a loss. */
+bool history_excuses(const struct history *history, size_t node, uint32_t live);
 /* The fewest that the node's roster can rightly count. */
 uint32_t history_least_roster(const struct history *history, size_t node, int64_t now_ms);
 /* Whether every node must know by now exactly which others are running. */

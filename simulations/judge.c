@@ -191,17 +191,6 @@ static void check_limit(struct judge *judge, const struct inquiry *inquiry, cons
                 ceil(held), book->size);
 }
 
-/* After a loss, a node cannot wait for one that it was told to forget. Nor can a newcomer that has
- * met none of the founders tell an empty Redis from a new one. */
-static bool is_amnesic(const struct judge *judge, const struct answer *answer)
-{
-    const struct history *history = &judge->history;
-    node_set newcomers = history->now.started & ~nodes_first(judge->scenario->founders);
-    return history->losses &&
-           (history->forgotten || ((newcomers & node_bit(answer->node)) &&
-                                   answer->cluster.live <= nodes_count(newcomers)));
-}
-
 static void judge_shared(struct judge *judge, const struct inquiry *inquiry,
                          const struct claim *claim, uint64_t remaining, bool fits)
 {
@@ -357,7 +346,8 @@ void judge_answer(struct judge *judge, struct inquiry *inquiry, const struct ans
         if (answer->reason != REASON_NONE)
             check_refusal(judge, inquiry, answer);
         else if (inquiry->client->fail_closed)
-            judge->has_amnesia |= is_amnesic(judge, answer);
+            judge->has_amnesia |=
+                history_excuses(&judge->history, answer->node, answer->cluster.live);
         for (size_t i = 0; i < inquiry->claim_count; i++) {
             inquiry->claims[i].account = book_account(inquiry->claims[i].book, inquiry->node);
             if (answer->source == SOURCE_SHARED)

@@ -101,6 +101,20 @@ static bool read_costs(json_t *fields, struct flow *flow, struct error *error)
     return true;
 }
 
+static bool can_judge(const struct client *client, struct error *error)
+{
+    for (size_t i = 0; i < client->limit_count; i++) {
+        const struct rule *rule = &client->limits[i].rule;
+        if (rule->algorithm == ALGORITHM_BUCKET || rule->concurrent ||
+            rule->calendar != CALENDAR_NONE)
+            return error_field(error, "client",
+                               "the simulator cannot judge %s: it knows no buckets, "
+                               "calendar windows or limits on concurrency",
+                               client->limits[i].id.data);
+    }
+    return true;
+}
+
 /* `flow_count` if there is none. */
 static size_t find_flow(const struct scenario *scenario, struct str name)
 {
@@ -123,6 +137,8 @@ static bool read_flow(struct scenario *scenario, json_t *item, struct error *err
     flow->client = catalog_find(scenario->policies.clients, flow->name);
     if (!flow->client)
         return error_field(error, "client", "the policies have none named %s", flow->name.data);
+    if (!can_judge(flow->client, error))
+        return false;
     if (json_object_get(fields, "key") && json_object_get(fields, "keys"))
         return error_field(error, "keys", "give either one key or a number of keys");
 

@@ -97,7 +97,7 @@ static void on_reaching_redis(struct event *event)
         send_back(event, on_reaching_node, buf_str(&world->scratch));
     } else {
         record_violation(world->stage.record, world_now_ms(world), "script", "%s", error.message);
-        send_back(event, on_failed, STR(""));
+        world->stage.is_broken = true;
     }
 }
 

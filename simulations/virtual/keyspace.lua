@@ -52,6 +52,12 @@ function commands.SET(key, value, option, amount)
   put(strings, key, value)
 end
 
+function commands.SETRANGE(key, offset, part)
+  local value = get(key)
+  assert(value and #value >= offset + 0, 'the virtual Redis does not pad in SETRANGE')
+  put(strings, key, value:sub(1, offset) .. part .. value:sub(offset + #part + 1))
+end
+
 function commands.DEL(...)
   for _, key in ipairs({...}) do
     put(strings, key, nil)

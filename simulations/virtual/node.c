@@ -114,6 +114,7 @@ static void start_engine(struct virtual_node *node)
         .name = node->name,
         .cluster = "sentinel",
         .address = scenario->has_gossip ? node->name : NULL,
+        .joins = scenario->has_gossip,
         .min_nodes = scenario->min_nodes,
         .redis_timeout_ms = scenario->redis_timeout_ms,
         .memory_max = table_size(scenario),

@@ -196,7 +196,8 @@ TEST(a_false_death_is_caught)
 TEST(the_books_agree_with_the_counter_where_it_merges_nothing)
 {
     struct rng rng = {1};
-    const struct timing timing = timing_of(&(struct rule){ALGORITHM_SLIDING, 1000, 300});
+    const struct rule rule = {.algorithm = ALGORITHM_SLIDING, .window_ms = 1000, .margin_ms = 300};
+    const struct timing timing = timing_of(&rule, 0, &(int64_t){0});
     struct spending spending = {0};
     struct counter counter = {0};
     for (int64_t at_ms = 10000; at_ms < 100000; at_ms += (int64_t)rng_below(&rng, 700)) {
