@@ -87,7 +87,7 @@ static void parse(struct node_options *to, int argc, char **argv)
          .on = &to->redis.unverified},
         {"redis-timeout", "DURATION", "the longest that a check waits for Redis", "100ms",
          .duration_ms = &to->redis_timeout_ms},
-        {"local-memory", "SIZE", "the cap on local counts", "256MiB", .bytes = &to->local_memory},
+        {"local-memory", "SIZE", "the cap on local counts", "384MiB", .bytes = &to->local_memory},
 
         {"cluster", "NAME", "keeps deployments apart", "sentinel", .text = &to->cluster},
         {"gossip", "HOST:PORT", "the UDP address for membership", .text = &to->gossip},

@@ -53,6 +53,27 @@ def drain(stack: contextlib.ExitStack, settings: Settings) -> Figures:
     return {"per_second": rate}
 
 
+def recovery(stack: contextlib.ExitStack, settings: Settings) -> Figures:
+    """Redis returns to a node that owes it a million counters, while checks go on."""
+    keys = 1_000_000
+    ours = Sentinel(stack, dataclasses.replace(settings, window_s=3600), "fallback")
+    assert ours.redis
+    ours.send(Workload("", keys, 32, 16), requests=keys)
+    verify("the counters owed number", ours.node.status()["recovery"]["owed"], keys)
+
+    ours.redis.start()
+    start = time.monotonic()
+    ours.node.wait_mode("shared")
+    figures = {"resume_ms": (time.monotonic() - start) * 1000, "p99_us": 0.0}
+    while ours.node.status()["recovery"]["owed"]:
+        p99_us = ours.send(Workload("", keys, 8), seconds=0.5)["p99_us"]
+        figures["p99_us"] = max(figures["p99_us"], p99_us)
+    figures["time_ms"] = (time.monotonic() - start) * 1000
+    ours.mode = "shared"
+    ours.verify_run()
+    return figures
+
+
 def policy(limit: int) -> dict[str, object]:
     return {"limits": [{"limit": limit, "window": "1m"}]}
 
@@ -114,6 +135,7 @@ def policy_change(stack: contextlib.ExitStack, _: Settings) -> Figures:
 
 MEASUREMENTS: dict[str, Callable[[contextlib.ExitStack, Settings], Figures]] = {
     "memory": memory,
+    "recovery": recovery,
     "drain": drain,
     "trend": trend,
     "policy-change": policy_change,

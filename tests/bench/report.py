@@ -55,6 +55,7 @@ def targets() -> Iterator[Target]:
     for case in "hot", "many":
         yield Target(case, "sentinel-fallback", "p99_us", 1, ["sentinel-get"])
     yield Target("capacity", "memory", "resident_mb", 128)
+    yield Target("capacity", "recovery", "resume_ms", 2500)
     yield Target("capacity", "drain", "per_second", 400_000)
     yield Target("capacity", "trend", "time_ms", 100)
     yield Target("capacity", "policy-change", "time_ms", 50)

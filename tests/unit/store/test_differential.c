@@ -164,12 +164,44 @@ TEST(lua_and_c_agree_on_a_counter_with_no_slice_to_spare)
     counter_clear(&trial.model);
 }
 
+/* Where the true weight is a whole number, the least difference in rounding changes the verdict. */
+TEST(lua_and_c_agree_on_every_thousandth_of_a_fade)
+{
+    static const struct slice cases[] = {{1000, 1000}, {RULE_WINDOW_MAX_MS, RULE_LIMIT_MAX}};
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        int64_t window_ms = cases[i].stamp_ms;
+        uint64_t size = cases[i].amount;
+        struct timing timing = timing_of(&(struct rule){.window_ms = window_ms}, 0, &(int64_t){0});
+        struct counter model = {0};
+        rig_reset(NULL);
+        rig_set_policies("c: {limits: [{limit: %" PRIu64 ", window: %" PRId64 "ms}]}", size,
+                         window_ms);
+        rig_start(&rig.nodes[0]);
+        assert_true(rig_check(&rig.nodes[0], "k", size).allowed);
+        counter_charge(&model, &timing, rig.now_ms, size);
+        rig_jump(window_ms - rig.now_ms % window_ms);
+
+        for (size_t step = 1; step < 1000; step++) {
+            struct rig_answer fits;
+            struct rig_answer exceeds;
+            rig_jump(window_ms / 1000);
+            uint64_t room = size - counter_held(&model, &timing, rig.now_ms);
+            rig_submit(&rig.nodes[0], "k", room, true, &fits);
+            rig_submit(&rig.nodes[0], "k", room + 1, true, &exceeds);
+            rig_run(0);
+            assert_true(fits.allowed && exceeds.reason == REASON_OVER_LIMIT);
+            assert_in_range(size / 1000 * step - room, 0, i);
+        }
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         RIG_TEST(lua_and_c_agree_on_small_limits),
         RIG_TEST(lua_and_c_agree_on_everyday_limits),
         RIG_TEST(lua_and_c_agree_up_to_the_largest_limit_and_window),
+        RIG_TEST(lua_and_c_agree_on_every_thousandth_of_a_fade),
         RIG_TEST(lua_and_c_agree_on_a_counter_with_no_slice_to_spare),
     };
     return cmocka_run_group_tests(tests, rig_group_setup, rig_group_teardown);
