@@ -16,6 +16,9 @@ static const struct command {
 } commands[] = {
     {"node", command_node, "serve checks"},
     {"check", command_check, "ask a node whether a call is allowed"},
+    {"settle", command_settle, "report what a call really cost, and free its leases"},
+    {"renew", command_renew, "extend a call's leases"},
+    {"pause", command_pause, "stop a client's calls for a time"},
     {"status", command_status, "show the state of a node, or of its cluster"},
     {"validate", command_validate, "check a policy file, and show each node's share"},
     {"keys", command_keys, "make, list and revoke API keys"},

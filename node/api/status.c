@@ -4,13 +4,13 @@
 
 #include "base/clock.h"
 #include "base/mem.h"
-#include "base/units.h"
 #include "node/api/redis_status.h"
 #include "node/audit.h"
 #include "node/cluster.h"
 #include "node/http/json.h"
 #include "node/node.h"
 #include "node/policies.h"
+#include "node/quota.h"
 
 const char *status_why_unready(const struct node *node)
 {
@@ -83,13 +83,13 @@ static json_t *describe_shares(const struct client *client, const struct engine_
             continue;
         struct headcount nodes = share_headcount(limit, status->cluster);
         uint64_t share = client->fail_closed ? 0 : share_size(client, local, limit->size, nodes);
-        json_array_append_new(limits,
-                              json_pack("{s:s, s:I, s:s, s:I, s:i, s:i, s:o}", "name",
-                                        limit->name.data, "limit", (json_int_t)limit->size,
-                                        "window", units_format_duration(limit->rule.window_ms).text,
-                                        "share", (json_int_t)share, "live", (int)nodes.live,
-                                        "roster", (int)nodes.roster, "derivation",
-                                        explain_share(client, local, limit->size, nodes)));
+        json_array_append_new(limits, json_pack("{s:s, s:I, s:s, s:s, s:I, s:i, s:i, s:o}", "name",
+                                                limit->name.data, "limit", (json_int_t)limit->size,
+                                                "window", quota_window(&limit->rule).text, "quota",
+                                                quota_describe(client, limit, limit->size).text,
+                                                "share", (json_int_t)share, "live", (int)nodes.live,
+                                                "roster", (int)nodes.roster, "derivation",
+                                                explain_share(client, local, limit->size, nodes)));
     }
     return json_pack("{s:s, s:s, s:s, s:o}", "name", client->name.data, "counting",
                      local ? "local" : "shared", "on_outage",

@@ -12,14 +12,8 @@ static void print_client(const json_t *client)
     (void)printf("%-24s %-8s %-6s", reply_text(client, "name"), reply_text(client, "owner"),
                  is_local ? "local" : reply_text(client, "on_outage"));
     const json_t *limits = json_object_get(client, "limits");
-    for (size_t i = 0; i < json_array_size(limits); i++) {
-        const json_t *limit = json_array_get(limits, i);
-        (void)printf("%s %lld %s in %s", i ? "," : "",
-                     json_integer_value(json_object_get(limit, "limit")), reply_text(limit, "unit"),
-                     reply_text(limit, "window"));
-        if (strcmp(reply_text(limit, "per"), "client") != 0)
-            (void)printf(" per %s", reply_text(limit, "per"));
-    }
+    for (size_t i = 0; i < json_array_size(limits); i++)
+        (void)printf("%s %s", i ? ";" : "", reply_text(json_array_get(limits, i), "quota"));
     (void)puts(json_is_true(json_object_get(client, "shadow")) ? " (shadow)" : "");
 }
 

@@ -145,9 +145,10 @@ static void add_summary(struct buf *out, json_t *status)
     add_redis(&rows, status);
     buf_printf(&rows, "Cluster\t%lld live, %lld on the roster\n", number_at(status, "cluster.live"),
                number_at(status, "cluster.roster"));
-    buf_printf(&rows, "Checks\t%lld allowed, %lld refused, %lld waiting\n",
+    buf_printf(&rows, "Checks\t%lld allowed, %lld refused, %lld waiting, %lld held; pauses: %lld\n",
                number_at(status, "checks.allowed"), number_at(status, "checks.refused"),
-               number_at(status, "checks.waiting"));
+               number_at(status, "checks.waiting"), number_at(status, "checks.held"),
+               number_at(status, "checks.pauses"));
     buf_printf(&rows, "Table\t%lld counters in %lld of %lld MiB\n",
                number_at(status, "table.counters"), number_at(status, "table.bytes") >> 20,
                number_at(status, "table.bytes_max") >> 20);
@@ -182,9 +183,8 @@ static void add_shares(struct buf *out, json_t *status)
     buf_printf(&rows, "\nCLIENT\tCOUNTING\tLIMIT\tQUOTA\tLOCAL SHARE\tFROM\n");
     json_array_foreach (at(status, "clients.shares"), i, client)
         json_array_foreach (at(client, "limits"), j, limit)
-            buf_printf(&rows, "%s\t%s\t%s\t%lld per %s\t%lld\t%s\n", text_at(client, "name"),
-                       text_at(client, "counting"), text_at(limit, "name"),
-                       number_at(limit, "limit"), text_at(limit, "window"),
+            buf_printf(&rows, "%s\t%s\t%s\t%s\t%lld\t%s\n", text_at(client, "name"),
+                       text_at(client, "counting"), text_at(limit, "name"), text_at(limit, "quota"),
                        number_at(limit, "share"), text_at(limit, "derivation"));
     add_table(out, &rows);
     if (at(status, "clients.next_after"))

@@ -4,15 +4,15 @@
 #include <stdlib.h>
 
 #include "base/buf.h"
-#include "base/units.h"
 #include "node/cli/policy_commands.h"
+#include "node/quota.h"
 #include "store/envoy/domain.h"
 #include "store/policy/fields.h"
 #include "store/policy_file.h"
 #include "store/roster.h"
 #include "store/share.h"
 
-#define SHARE_ROW "%-16s %-16s %-26s %-9s"
+#define SHARE_ROW "%-16s %-16s %-36s %-9s"
 
 static void print_share(const struct client *client, size_t index, const struct plan *plan,
                         uint32_t node_count)
@@ -22,11 +22,7 @@ static void print_share(const struct client *client, size_t index, const struct 
     if (size == POLICY_UNLIMITED || (plan && size == limit->size))
         return;
     struct buf name = {0};
-    struct buf quota = {0};
     buf_printf(&name, plan ? "%s (%s)" : "%s%s", limit->name.data, plan ? plan->name : "");
-    buf_printf(&quota, "%" PRIu64 " in %s%s%s", size,
-               units_format_duration(limit->rule.window_ms).text, limit->per.len ? " per " : "",
-               limit->per.data);
 
     bool local = client->counts_locally;
     struct headcount whole = share_headcount(limit, (struct headcount){node_count, node_count});
@@ -34,10 +30,9 @@ static void print_share(const struct client *client, size_t index, const struct 
     uint64_t share = share_size(client, local, size, whole);
     const char *basis = client->fail_closed ? "refused" : "fallback";
     (void)printf(SHARE_ROW " %10" PRIu64 " %10" PRIu64 " %10" PRIu64 "\n", client->name.data,
-                 name.data, quota.data, local ? "local" : basis, share, share * whole.live,
-                 share_size(client, local, size, alone));
+                 name.data, quota_describe(client, limit, size).text, local ? "local" : basis,
+                 share, share * whole.live, share_size(client, local, size, alone));
     buf_free(&name);
-    buf_free(&quota);
 }
 
 static void print_shares(const struct catalog *catalog, uint32_t node_count)

@@ -375,7 +375,7 @@ def test_the_commands_edit_clients_and_keys(start, database):
         {"limit": 6, "window": "1h"},
         {"name": "day", "limit": 50, "window": "1d"},
     ]
-    assert "6 requests in 1h, 50 requests in 1d" in run("clients")
+    assert "6 requests in 1h; 50 requests in 1d" in run("clients")
     assert "~ limits[0].limit: 5 -> 6" in run("clients", "history", "bank")
 
     node.http.token = run("keys", "new", "teller", "--client", "bank", "--store").split()[-1]

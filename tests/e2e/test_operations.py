@@ -135,7 +135,7 @@ def test_status_shows_each_share_and_how_it_was_derived(nodes):
 
     text = sentinel("status", "--admin", node.admin.address).stdout
     assert re.search(r"Mode +fallback for \w+: .*fail-closed clients refused: 1\n", text)
-    assert re.search(r"api +shared +default +1000 per 1h +250 +max", text)
+    assert re.search(r"api +shared +default +1000 requests in 1h +250 +max", text)
     assert "hunter2" not in json.dumps(status) + text + node.log
 
 

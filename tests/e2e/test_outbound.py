@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from harness import Client, new_key, wait_until
+from harness import Client, new_key, sentinel, wait_until
 
 POLICIES = """
 clients:
@@ -313,3 +313,42 @@ def test_headers_describe_buckets_leases_and_calendar_periods(node):
         '"monthly";q=1000;sentinel-period="month"',
     ]
     assert headers["ratelimit"].startswith('"drip";r=4;t=1, "seats";r=19, "monthly";r=999;t=')
+
+
+def test_every_view_words_these_limits_alike(node):
+    quotas = [
+        "60 requests in 1m, 5 at a burst",
+        "20 at once, leased for 2m",
+        "1000 requests a month (Europe/London)",
+    ]
+    admin = ["--admin", node.admin.address, "--token", node.admin.token]
+    for command in (
+        ["validate", node.policy_path, "--nodes", 2],
+        ["status", *admin],
+        ["clients", "list", *admin],
+    ):
+        output = sentinel(*command).stdout
+        assert all(quota in output for quota in quotas), output
+    drip, seats, monthly = node.admin.get("/v1/clients?search=shapes")["clients"][0]["limits"]
+    assert (drip["burst"], seats["concurrent"], monthly["window"]) == (5, True, "month")
+
+
+def test_a_script_reserves_renews_settles_and_pauses(node):
+    def run(*arguments):
+        result = sentinel(*arguments, "--url", node.address)
+        return result.returncode, result.stdout.strip()
+
+    reserve = ["check", "llm", "--cost", "tokens=800", "--reserve", "--idempotency-key", "k"]
+    _, ticket = run(*reserve)
+    assert run(*reserve) == (0, ticket)
+    assert run("settle", ticket, "--cost", "tokens=x")[0] == 2
+    assert run("settle", ticket, "--cost", "tokens=300")[0] == 0
+    assert tokens_left(node) == 700
+
+    _, ticket = run("renew", run("check", "seat", "--reserve")[1])
+    assert run("check", "seat", "--reserve") == (1, "")
+    run("settle", ticket)
+    assert run("renew", ticket) == (1, "")
+
+    assert run("pause", "quick", "--for", "500ms")[0] == 0
+    assert run("check", "quick", "--wait", "20s", "--timeout", "400ms")[0] == 0

@@ -1,7 +1,8 @@
 /* /v1/clients and /v1/apply. */
-#include "base/units.h"
 #include "node/api/admin/change.h"
 #include "node/api/admin/page.h"
+#include "node/quota.h"
+#include "store/counter.h"
 
 static const char *owner_of(const struct admin *admin, const struct client *client)
 {
@@ -11,11 +12,25 @@ static const char *owner_of(const struct admin *admin, const struct client *clie
 
 static json_t *describe_limit(const struct client *client, const struct limit *limit)
 {
-    return json_pack("{sssIsssIssssss}", "name", limit->name.data, "limit", (json_int_t)limit->size,
-                     "window", units_format_duration(limit->rule.window_ms).text, "window_ms",
-                     (json_int_t)limit->rule.window_ms, "unit", client->units[limit->unit].data,
-                     "per", limit->per.len ? limit->per.data : "client", "algorithm",
-                     algorithm_name(limit->rule.algorithm));
+    const struct rule *rule = &limit->rule;
+    json_t *burst = rule->algorithm == ALGORITHM_BUCKET
+                        ? json_integer((json_int_t)rule_capacity(rule, limit->size))
+                        : NULL;
+    const char *timezone = *rule->timezone ? rule->timezone : "UTC";
+    /* clang-format off */
+    return json_pack("{s:s, s:I, s:b, s:s, s:I, s:s*, s:s, s:s, s:s*, s:o*, s:s}",
+        "name", limit->name.data,
+        "limit", (json_int_t)limit->size,
+        "concurrent", rule->concurrent,
+        "window", quota_window(rule).text,
+        "window_ms", (json_int_t)rule->window_ms,
+        "timezone", rule->calendar ? timezone : NULL,
+        "unit", client->units[limit->unit].data,
+        "per", limit->per.len ? limit->per.data : "client",
+        "algorithm", rule->concurrent ? NULL : algorithm_name(rule->algorithm),
+        "burst", burst,
+        "quota", quota_describe(client, limit, limit->size).text);
+    /* clang-format on */
 }
 
 /* With defaults filled in, and without the plans and overrides, which can be huge. */
