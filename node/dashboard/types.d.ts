@@ -20,7 +20,9 @@ interface Reading {
   unit: string;
   per: string;
   window: string;
-  limit: number | null; // null if unlimited
+  concurrent: boolean;
+  refill: number | null; // of a bucket, in each window
+  limit: number | null; // a bucket's burst; null if unlimited
   used: number | null; // null, like the next two, if it cannot be read
   remaining: number | null;
   reset_ms: number | null;
@@ -39,7 +41,7 @@ interface Usage extends ClientState {
 }
 
 interface Gauge extends ClientState {
-  fullest: Reading;
+  fullest: Reading | null; // null if it has no limits of its own
 }
 
 interface Counts {

@@ -87,6 +87,21 @@ def test_live_usage_follows_checks_without_redis_or_postgres(nodes, browser):
     wait_until(lambda: "cannot be refreshed" not in browser.texts("main")[0], "the page to recover")
 
 
+def test_each_kind_of_limit_is_put_in_its_own_words(nodes, browser):
+    limits = [
+        {"name": "a", "limit": 60, "window": "1m", "burst": 10},
+        {"name": "b", "limit": 9000, "window": "month", "unit": "tokens"},
+        {"name": "c", "concurrent": 4, "lease": "30s", "per": "key"},
+    ]
+    node, key = start_with_key(nodes, {"llm": {"limits": limits}})
+    browser.sign_in(node.address, key)
+    assert wait_until(lambda: browser.texts(".limit h3")) == [
+        "60 requests per minute, in bursts of 10, on this node",
+        "9,000 tokens per calendar month, on this node",
+        "4 at a time, for each key",
+    ]
+
+
 def test_trends_match_sql_over_10_15_and_30_days(nodes, redis, database, browser):
     clients = {"bank": hourly(5), "other": hourly(5)}
     node, key = start_with_key(nodes, clients, redis=redis.url, postgres=database.url)

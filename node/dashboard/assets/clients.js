@@ -12,6 +12,7 @@ const ORDERS = { "": "Fullest first", name: "Name" };
 
 /** @param {Gauge} gauge */
 function usage(gauge) {
+  if (!gauge.fullest) return absent();
   const { bar, words } = fullness(gauge.fullest, gauge);
   return h("div", { class: "gauge" }, bar, words);
 }
@@ -26,16 +27,20 @@ const title = ({ client, source, on_outage: onOutage, shadow }) => [
 
 /** @param {Gauge} gauge */
 function limit({ fullest, source }) {
+  if (!fullest) return quiet("None of its own");
   const isShare = fullest.used !== null && source !== "shared";
   return [quota(fullest), isShare && quiet(", on this node")];
 }
+
+/** @param {Gauge} gauge */
+const left = ({ fullest }) =>
+  fullest && fullest.remaining !== null ? number(fullest.remaining) : absent();
 
 /** @type {import("./dom.js").Column<Gauge>[]} */
 const COLUMNS = [
   { title: "Client", kind: "lead", cell: title },
   { title: "Fullest limit", cell: limit },
-  { title: "Left", kind: "number",
-    cell: ({ fullest: { remaining } }) => (remaining === null ? absent() : number(remaining)) },
+  { title: "Left", kind: "number", cell: left },
   { title: "Usage", kind: "wide", cell: usage },
 ];
 

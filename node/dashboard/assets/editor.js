@@ -2,9 +2,8 @@
  * leaves its field out, so defaults stay defaults. Fields that have no control are kept. */
 
 import { ApiError, asApiError, call, clientPath, noAnswer, request } from "./api.js";
-import { button, confirmed, field, fill, h, heading, input, notice, select } from "./dom.js";
-import { receipt, writeForm } from "./form.js";
-import { sentence } from "./format.js";
+import { button, confirmed, field, h, heading, input, notice, select } from "./dom.js";
+import { receipt, showProblem, writeForm } from "./form.js";
 import { panel } from "./panel.js";
 import { go } from "./router.js";
 
@@ -25,7 +24,7 @@ const LIMITS_MAX = 8;
 /** @type {Spec[]} */
 const LIMIT = [
   { name: "limit", label: "Limit", hint: "0 refuses everything" },
-  { name: "window", label: "Window", hint: "10s, 1m, 30d…" },
+  { name: "window", label: "Window", hint: "10s, 1m, month…" },
   { name: "unit", label: "Unit", usual: "requests" },
   { name: "per", label: "Per", usual: "client", hint: "or key, account…" },
   { name: "name", label: "Name", usual: "default", hint: "renaming resets it" },
@@ -33,7 +32,12 @@ const LIMIT = [
 /** @type {Spec[]} */
 const LIMIT_EXTRAS = [
   { name: "algorithm", label: "Algorithm",
-    choices: { "": "Default", sliding: "Sliding", strict: "Strict" } },
+    choices: { "": "Default", sliding: "Sliding", strict: "Strict", fixed: "Fixed",
+      bucket: "Bucket" } },
+  { name: "burst", label: "Burst", hint: "of a bucket" },
+  { name: "timezone", label: "Time zone", hint: "of a day, week or month" },
+  { name: "concurrent", label: "Concurrent", hint: "instead of a limit" },
+  { name: "lease", label: "Lease", hint: "instead of a window" },
   { name: "key_type", label: "Keys are", usual: "text", choices: { "": "Text", ip: "Addresses" } },
   { name: "optional", label: "Without the key", usual: "false",
     choices: { "": "An error", true: "Skip it" } },
@@ -131,13 +135,14 @@ function limitsEditor(limits) {
   limits.forEach(addRow);
   return {
     element: h("section", { class: "card" }, h("h3", {}, "Limits"), list, add),
-    read: () => [...rows].map(([row, read], i) => read((row.name = `limits[${i}]`))),
+    read: () => rows.size
+      ? [...rows].map(([row, read], i) => read((row.name = `limits[${i}]`))) : undefined,
   };
 }
 
 /** @param {Fields} policy */
 function policyEditor(policy, disabled = false) {
-  const limits = limitsEditor(policy.limits);
+  const limits = limitsEditor(policy.limits ?? []);
   const [behaviour, sizes] = [BEHAVIOUR, SIZES].map((specs) => group(specs, policy));
   return {
     element: h("fieldset", { class: "stack policy", disabled }, limits.element,
@@ -191,7 +196,7 @@ function editForm(name, policy, etag) {
     if (!(await confirmed(`Delete ${name}?`, consequence, "Delete"))) return;
     await call(clientPath(name), { method: "DELETE", headers }).then(
       (written) => go(["clients"], receipt(`Deleted ${name}`, written)),
-      (error) => fill(problem, notice("bad", sentence(asApiError(error).message))));
+      (error) => showProblem(problem, asApiError(error)));
   }
   return writeForm(() => save(name, editor.read(), headers, conflict), [editor.element, problem],
     [h("button", { class: "primary" }, "Save"), button("Delete client", remove, "danger apart")]);

@@ -30,6 +30,14 @@ function showAt(control, { field, message }) {
 }
 
 /**
+ * For a failure that no one control caused.
+ * @param {HTMLElement} place
+ * @param {import("./api.js").ApiError} error
+ */
+export const showProblem = (place, { message }) =>
+  fill(place, notice("bad", sentence(message))).scrollIntoView({ block: "nearest" });
+
+/**
  * @param {() => Promise<void>} send rejects with an ApiError
  * @param {Child} fields
  * @param {Child} actions
@@ -55,7 +63,7 @@ export function writeForm(send, fields, actions) {
     if (!error) return;
     const control = controlFor(form, error.field);
     if (control) showAt(control, error);
-    else fill(problem, notice("bad", sentence(error.message)));
+    else showProblem(problem, error);
   }
   return form;
 }

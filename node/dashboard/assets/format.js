@@ -15,7 +15,10 @@ const days = new Intl.DateTimeFormat(undefined, {
 /** @type {[string, number][]} */
 const UNITS_S = [["d", 86400], ["h", 3600], ["min", 60], ["s", 1]];
 /** @type {Record<string, string>} */
-const WINDOWS = { "1s": "second", "1m": "minute", "1h": "hour", "1d": "day" };
+const WINDOWS = {
+  "1s": "second", "1m": "minute", "1h": "hour", "1d": "day",
+  day: "calendar day", week: "calendar week", month: "calendar month",
+};
 
 export const number = (/** @type {number} */ value) => numbers.format(value);
 export const instant = (/** @type {string} */ iso) => instants.format(new Date(iso));
@@ -56,10 +59,12 @@ export function span(ms) {
  * "100 requests per minute, for each key".
  * @param {Reading} reading
  */
-export function quota({ limit, unit, window, per }) {
+export function quota({ limit, unit, window, per, concurrent, refill }) {
   const each = per === "client" ? "" : `, for each ${per}`;
-  const amount = limit === null ? "Unlimited" : number(limit);
-  return `${amount} ${unit} per ${WINDOWS[window] ?? window}${each}`;
+  if (limit === null) return `Unlimited ${unit}${each}`;
+  if (concurrent) return `${number(limit)} at a time${each}`;
+  const burst = refill && refill !== limit ? `, in bursts of ${number(limit)}` : "";
+  return `${number(refill || limit)} ${unit} per ${WINDOWS[window] ?? window}${burst}${each}`;
 }
 
 /**

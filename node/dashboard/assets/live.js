@@ -1,7 +1,7 @@
 /* A client's usage against each of its limits, second by second. It needs no PostgreSQL. */
 
 import { call, clientPath } from "./api.js";
-import { field, fill, h, input, mark, meter, notice, quiet } from "./dom.js";
+import { empty, field, fill, h, input, mark, meter, notice, quiet } from "./dom.js";
 import { number, percent, quota, span } from "./format.js";
 import { filters, panel, valuesOf } from "./panel.js";
 
@@ -77,7 +77,9 @@ export function liveView(name) {
       offerLookup(usage);
       return h("div", { class: "stack" }, h("div", { class: "stack", role: "status" },
         explain(usage)),
-      h("div", { class: "grid" }, usage.limits.map((each) => limitCard(each, usage))));
+      usage.limits.length
+        ? h("div", { class: "grid" }, usage.limits.map((each) => limitCard(each, usage)))
+        : empty("This client has no limits of its own."));
     },
   });
   return h("section", { class: "stack" },

@@ -78,7 +78,7 @@ function outagesCard(outages) {
     quiet(`for up to ${span(Date.parse(to) - Date.parse(from))}`)];
   return card("Periods in fallback", outages.length
     ? table([{ title: "From", cell: when }, ...COUNTS], outages.slice(0, ROWS))
-    : h("p", { class: "quiet" }, "None: no check went without Redis."),
+    : h("p", { class: "quiet" }, "None in this period."),
   outages.length > ROWS && h("p", { class: "quiet" }, `Only the latest ${ROWS} are shown.`));
 }
 
