@@ -3,6 +3,7 @@ open pages take from the checks."""
 
 import contextlib
 import heapq
+import math
 import statistics
 import sys
 import threading
@@ -11,14 +12,15 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 
 from capacity import CLIENTS, FILL_COUNTS, policy
-from contender import WORKLOADS, Figures, Settings, cpu_s
+from contender import WORKLOADS, Figures, Settings
 from ours import Sentinel
 
 from harness import Client, Node, wait_until
 from harness.browser import Browser
 
 PAGES = 50
-PAIRS = 5
+PAIRS = 60
+RUN_S = 0.2
 VIEWS = [
     "clients",
     "clients?search=c99&sort=name",
@@ -130,32 +132,24 @@ class Pages:
             polling.result()
 
 
-def time_checks(ours: Sentinel, seconds: float) -> Figures:
-    """The loss of throughput is the median of pairs of runs. The CPU that the pages cost the idle
-    servers, in per cent of one core, is far less noisy."""
+def time_checks(ours: Sentinel) -> Figures:
+    """Short runs with and without the pages take turns, so that a drift in the machine's speed
+    cancels out."""
     pages = Pages(ours.node)
 
     def rate(with_pages: bool) -> float:
         with pages.opened() if with_pages else contextlib.nullcontext():
-            figures = ours.send(WORKLOADS["many"], seconds)
-        wait_audited(ours.node)
-        return figures["per_second"]
+            figures = ours.send(WORKLOADS["many"], RUN_S)
+        return figures["checks"] / figures["elapsed_s"]
 
-    def idle_cpu_percent(span_s: float) -> float:
-        processes = [process for group in ours.processes().values() for process in group]
-        before = cpu_s(processes)
-        time.sleep(span_s)
-        return (cpu_s(processes) - before) / span_s * 100
-
-    baseline = idle_cpu_percent(seconds)
-    with pages.opened():
-        cpu_percent = idle_cpu_percent(6 * seconds) - baseline
-    losses = []
-    for pair in range(PAIRS):
-        rates = {with_pages: rate(with_pages) for with_pages in (pair % 2 == 0, pair % 2 == 1)}
-        losses.append((1 - rates[True] / rates[False]) * 100)
-    print("dashboard losses, %:", *(f"{loss:.1f}" for loss in losses), file=sys.stderr)
-    return {"loss_percent": statistics.median(losses), "cpu_percent": cpu_percent}
+    orders = [(False, True), (True, False)] * (PAIRS // 2)
+    pairs = [{with_pages: rate(with_pages) for with_pages in order} for order in orders]
+    usual = statistics.mean(pair[False] for pair in pairs)
+    losses = [(pair[False] - pair[True]) / usual * 100 for pair in pairs]
+    return {
+        "loss_percent": statistics.mean(losses),
+        "loss_standard_error": statistics.stdev(losses) / math.sqrt(PAIRS),
+    }
 
 
 def measure(stack: contextlib.ExitStack, settings: Settings) -> Figures:
@@ -163,4 +157,4 @@ def measure(stack: contextlib.ExitStack, settings: Settings) -> Figures:
     spend_from_all(ours.node)
     with Browser() as browser:
         figures = time_views(browser, ours.node)
-    return figures | time_checks(ours, seconds=1)
+    return figures | time_checks(ours)
