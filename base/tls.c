@@ -49,23 +49,24 @@ static int choose_protocol(SSL *ssl, const unsigned char **chosen, unsigned char
     return SSL_TLSEXT_ERR_ALERT_FATAL;
 }
 
-static bool load_pair(const struct tls_server *server, SSL_CTX *context, struct error *error)
+static bool load_pair(SSL_CTX *context, const char *certificate_path, const char *key_path,
+                      struct error *error)
 {
     /* Given no passphrase at all, OpenSSL would ask for one on the terminal. */
     static char no_passphrase[] = "";
     SSL_CTX_set_default_passwd_cb_userdata(context, no_passphrase);
 
     /* In this order a key that does not match is dropped, and only the last step fails. */
-    if (SSL_CTX_use_PrivateKey_file(context, server->key_path, SSL_FILETYPE_PEM) != 1)
-        return error_set(error, "%s is not a PEM private key without a passphrase (%s)",
-                         server->key_path, tls_take_reason());
-    if (SSL_CTX_use_certificate_chain_file(context, server->certificate_path) != 1)
-        return error_set(error, "%s is not a usable PEM certificate chain (%s)",
-                         server->certificate_path, tls_take_reason());
+    if (SSL_CTX_use_PrivateKey_file(context, key_path, SSL_FILETYPE_PEM) != 1)
+        return error_set(error, "%s is not a PEM private key without a passphrase (%s)", key_path,
+                         tls_take_reason());
+    if (SSL_CTX_use_certificate_chain_file(context, certificate_path) != 1)
+        return error_set(error, "%s is not a usable PEM certificate chain (%s)", certificate_path,
+                         tls_take_reason());
     if (SSL_CTX_check_private_key(context) != 1) {
         ERR_clear_error();
-        return error_set(error, "%s is not the key of the certificate in %s", server->key_path,
-                         server->certificate_path);
+        return error_set(error, "%s is not the key of the certificate in %s", key_path,
+                         certificate_path);
     }
     return true;
 }
@@ -83,7 +84,7 @@ static bool use_files(struct tls_server *server, struct error *error)
     SSL_CTX_set_alpn_select_cb(context, choose_protocol, NULL);
     SSL_CTX_set_num_tickets(context, 1);
 
-    bool ok = load_pair(server, context, error);
+    bool ok = load_pair(context, server->certificate_path, server->key_path, error);
     /* With nothing else to serve, an expired one is better than a limiter that will not start. */
     if (ok && server->context && expiry_ms(context) / 1000 < time(NULL))
         ok = error_set(error, "the certificate in %s has expired", server->certificate_path);
@@ -151,23 +152,27 @@ void tls_server_free(struct tls_server *server)
     free(server);
 }
 
+static bool trust(SSL_CTX *context, const char *ca_path, struct error *error)
+{
+    SSL_CTX_set_verify(context, SSL_VERIFY_PEER, NULL);
+    if (!ca_path)
+        SSL_CTX_set_default_verify_paths(context);
+    else if (SSL_CTX_load_verify_file(context, ca_path) != 1)
+        return error_set(error, "cannot read PEM certificates from %s: %s", ca_path,
+                         tls_take_reason());
+    return true;
+}
+
 struct tls_client *tls_client_open(const struct tls_client_options *options, struct error *error)
 {
     struct tls_client *client = mem_alloc(sizeof *client);
     client->context = new_context(TLS_client_method());
-    if (options->unverified)
+    if ((options->unverified || trust(client->context, options->ca_path, error)) &&
+        (!options->certificate_path ||
+         load_pair(client->context, options->certificate_path, options->key_path, error)))
         return client;
-
-    SSL_CTX_set_verify(client->context, SSL_VERIFY_PEER, NULL);
-    if (!options->ca_path) {
-        SSL_CTX_set_default_verify_paths(client->context);
-    } else if (SSL_CTX_load_verify_file(client->context, options->ca_path) != 1) {
-        error_set(error, "cannot read PEM certificates from %s: %s", options->ca_path,
-                  tls_take_reason());
-        tls_client_free(client);
-        return NULL;
-    }
-    return client;
+    tls_client_free(client);
+    return NULL;
 }
 
 void tls_client_free(struct tls_client *client)

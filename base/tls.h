@@ -28,6 +28,7 @@ void tls_client_free(struct tls_client *client);
 struct tls_client_options {
     const char *ca_path; /* a PEM file of the only authorities to trust; NULL for the system's */
     bool unverified;     /* accept any certificate, for any name */
+    const char *certificate_path, *key_path; /* for a server that asks; both or neither */
 };
 
 struct tls_client *tls_client_open(const struct tls_client_options *options, struct error *error);

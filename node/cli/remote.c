@@ -8,7 +8,7 @@
 #include "node/http/json.h"
 #include "node/state_dir.h"
 
-enum { HTTP_PORT = 80 };
+enum { HTTP_PORT = 80, HTTPS_PORT = 443 };
 
 const struct flag *remote_flags(struct remote *remote, enum remote_port port)
 {
@@ -18,6 +18,8 @@ const struct flag *remote_flags(struct remote *remote, enum remote_port port)
                             .variable = true, .text = &remote->address}
             : (struct flag){"url", "URL", "where checks are served", "http://127.0.0.1:8080",
                             .variable = true, .text = &remote->address},
+        {"ca", "FILE", "use https, and trust this authority in place of the system's",
+         .variable = true, .text = &remote->ca},
         {"token", "KEY", "the key to present", .secret = &remote->token},
         {"admin-token", "TOKEN", "used when there is no --token", .secret = &remote->admin_token},
         {"state-dir", "DIR", "read the admin token that a node generated there", .variable = true,
@@ -25,20 +27,37 @@ const struct flag *remote_flags(struct remote *remote, enum remote_port port)
         {"timeout", "DURATION", "give up on a silent node", "30s",
          .duration_ms = &remote->timeout_ms},
     };
+    remote->peer = NULL;
     memcpy(remote->flags, flags, sizeof flags);
     return remote->flags;
 }
 
-static bool parse_address(const char *address, struct endpoint *server, struct error *error)
+static bool take_scheme(struct str *text, struct str scheme)
 {
-    struct str text = str_from(address);
-    bool is_url = strncasecmp(address, "http://", strlen("http://")) == 0;
-    if (is_url)
-        text = str_skip(text, strlen("http://"));
+    bool found = str_equal_fold((struct str){text->data, MIN(text->len, scheme.len)}, scheme);
+    *text = str_skip(*text, found ? scheme.len : 0);
+    return found;
+}
+
+/* The caller frees `server->tls`. */
+static bool locate(const struct remote *remote, struct http_origin *server, struct error *error)
+{
+    struct str text = str_from(remote->address);
+    uint16_t port = take_scheme(&text, STR("http://"))    ? HTTP_PORT
+                    : take_scheme(&text, STR("https://")) ? HTTPS_PORT
+                                                          : 0;
     struct str authority = str_split(&text, '/');
     if (text.len)
-        return error_set(error, "\"%s\" is neither HOST:PORT nor http://HOST:PORT", address);
-    return endpoint_parse(server, authority, is_url ? HTTP_PORT : 0, error);
+        return error_set(error,
+                         "\"%s\" is neither HOST:PORT nor http://HOST:PORT nor https://HOST:PORT",
+                         remote->address);
+    if (!endpoint_parse(&server->endpoint, authority, port, error))
+        return false;
+    server->tls_name = server->endpoint.host;
+    if (port == HTTP_PORT || (!port && !remote->ca))
+        return true;
+    server->tls = tls_client_open(&(struct tls_client_options){.ca_path = remote->ca}, error);
+    return server->tls != NULL;
 }
 
 static bool add_authorization(const struct remote *remote, struct buf *out, struct error *error)
@@ -95,21 +114,39 @@ static json_t *interpret(const struct remote *remote, const struct remote_call *
         error_set(error, "%s", detail);
     else
         error_set(error, "%s answered with status %d, and not as a Sentinel node does",
-                  remote->address, call->status);
+                  remote->peer ? remote->peer : remote->address, call->status);
     const char *field = json_string_value(json_object_get(json, "field"));
     (void)snprintf(error->field, sizeof error->field, "%s", field ? field : "");
     json_decref(json);
     return NULL;
 }
 
+/* Peers are known by address. A certificate may be for that, or for the name that they all share.
+ */
+static bool exchange(const struct remote *remote, const struct http_origin *first,
+                     struct str request, struct http_response *response, struct error *error)
+{
+    if (!remote->peer)
+        return http_exchange(first, request, remote->timeout_ms, response, error);
+    struct http_origin peer = *first;
+    if (!endpoint_parse(&peer.endpoint, str_from(remote->peer), 0, error))
+        return false;
+    bool answered = http_exchange(&peer, request, remote->timeout_ms, response, error);
+    if (answered || !response->handshake_failed)
+        return answered;
+    peer.tls_name = peer.endpoint.host;
+    return http_exchange(&peer, request, remote->timeout_ms, response, error);
+}
+
 json_t *remote_call(const struct remote *remote, struct remote_call *call, struct error *error)
 {
-    struct endpoint server;
+    struct http_origin server = {0};
     struct buf request = {0};
     struct http_response response = {0};
-    bool answered = parse_address(remote->address, &server, error) &&
-                    spell_request(remote, call, &server, &request, error) &&
-                    http_exchange(&server, buf_str(&request), remote->timeout_ms, &response, error);
+    bool answered = locate(remote, &server, error) &&
+                    spell_request(remote, call, &server.endpoint, &request, error) &&
+                    exchange(remote, &server, buf_str(&request), &response, error);
+    tls_client_free(server.tls);
 
     call->status = response.status;
     (void)snprintf(call->etag, sizeof call->etag, "%.*s", STR_ARG(buf_str(&response.etag)));

@@ -9,14 +9,16 @@
 enum remote_port { REMOTE_CHECKS, REMOTE_ADMIN };
 
 struct remote {
-    const char *address;                 /* HOST:PORT, or http://HOST:PORT */
-    const char *token;                   /* a key or the admin token; may be NULL */
+    const char *address; /* HOST:PORT, http://HOST:PORT or https://HOST:PORT */
+    const char *ca;      /* may be NULL; with it, a bare HOST:PORT is https */
+    const char *peer;    /* if not NULL, another node's HOST:PORT to call in the same way */
+    const char *token;   /* a key or the admin token; may be NULL */
     const char *admin_token, *state_dir; /* where to look when `token` is NULL */
     int64_t timeout_ms;
-    struct flag flags[6];
+    struct flag flags[7];
 };
 
-/* The flags that fill in `remote`, for command_line.common_flags: --url or --admin, --token,
+/* The flags that fill in `remote`, for command_line.common_flags: --url or --admin, --ca, --token,
  * --admin-token, --state-dir (to read the token that a node generated) and --timeout. */
 const struct flag *remote_flags(struct remote *remote, enum remote_port port);
 

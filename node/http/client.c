@@ -6,9 +6,19 @@
 #include <unistd.h>
 
 #include "base/file.h"
+#include "base/tls_session.h"
 #include "base/units.h"
 
 enum { READ_SIZE = 64 * 1024 };
+
+struct channel {
+    int fd;
+    int64_t timeout_ms;
+    struct tls_session *tls; /* NULL for plain HTTP */
+    struct buf sealed;       /* what `tls` has for the server */
+    bool ended;
+    char bytes[READ_SIZE], plain[READ_SIZE + TLS_RECORD_MAX];
+};
 
 struct reader {
     struct http_response *response;
@@ -59,7 +69,51 @@ static bool explain(int64_t timeout_ms, struct error *error)
     return error_set(error, "%s", strerror(errno));
 }
 
-static bool read_response(int fd, int64_t timeout_ms, struct reader *reader, struct error *error)
+/* A server that refuses a request stops reading it, and its reply says more than errno. */
+static bool send_bytes(struct channel *channel, struct str bytes, struct error *error)
+{
+    return file_write_all(channel->fd, bytes) || errno != EAGAIN ||
+           explain(channel->timeout_ms, error);
+}
+
+static bool send_sealed(struct channel *channel, struct error *error)
+{
+    bool ok = send_bytes(channel, buf_str(&channel->sealed), error);
+    channel->sealed.len = 0;
+    return ok;
+}
+
+/* Reads once. With TLS that may yield nothing, though the channel has not ended. */
+static bool receive(struct channel *channel, struct str *bytes, struct error *error)
+{
+    ssize_t count = read(channel->fd, channel->bytes, sizeof channel->bytes);
+    if (count < 0)
+        return explain(channel->timeout_ms, error);
+    channel->ended = !count;
+    *bytes = (struct str){channel->bytes, (size_t)count};
+    if (!channel->tls)
+        return true;
+    *bytes = (struct str){channel->plain, tls_session_read(channel->tls, *bytes, channel->plain)};
+    return tls_session_state(channel->tls) != TLS_FAILED ||
+           error_set(error, "TLS failed: %s", tls_session_failure(channel->tls));
+}
+
+static bool send_request(struct channel *channel, struct str request, struct error *error)
+{
+    if (!channel->tls)
+        return send_bytes(channel, request, error);
+    while (tls_session_state(channel->tls) == TLS_HANDSHAKING) {
+        struct str nothing;
+        if (!send_sealed(channel, error) || !receive(channel, &nothing, error))
+            return false;
+        if (channel->ended)
+            return error_set(error, "the connection closed during the TLS handshake");
+    }
+    tls_session_write(channel->tls, request);
+    return send_sealed(channel, error);
+}
+
+static bool read_response(struct channel *channel, struct reader *reader, struct error *error)
 {
     static const llhttp_settings_t settings = {
         .on_header_field = on_header_name,
@@ -72,20 +126,19 @@ static bool read_response(int fd, int64_t timeout_ms, struct reader *reader, str
     llhttp_init(&llhttp, HTTP_RESPONSE, &settings);
     llhttp.data = reader;
 
-    char bytes[READ_SIZE];
     for (size_t total = 0; total <= HTTP_RESPONSE_MAX;) {
-        ssize_t count = read(fd, bytes, sizeof bytes);
-        if (count < 0)
-            return explain(timeout_ms, error);
-        llhttp_errno_t status =
-            count ? llhttp_execute(&llhttp, bytes, (size_t)count) : llhttp_finish(&llhttp);
+        struct str bytes = {0};
+        if (!receive(channel, &bytes, error))
+            return false;
+        llhttp_errno_t status = channel->ended ? llhttp_finish(&llhttp)
+                                               : llhttp_execute(&llhttp, bytes.data, bytes.len);
         if (reader->response->status)
             return true;
-        if (!count)
+        if (channel->ended)
             return error_set(error, "the connection closed before the whole reply came");
         if (status != HPE_OK)
             return error_set(error, "the reply is not HTTP");
-        total += (size_t)count;
+        total += bytes.len;
     }
     return error_set(error, "the reply is larger than %d bytes", HTTP_RESPONSE_MAX);
 }
@@ -118,21 +171,26 @@ static int connect_to(const struct endpoint *server, int64_t timeout_ms, struct 
     return fd;
 }
 
-bool http_exchange(const struct endpoint *server, struct str request, int64_t timeout_ms,
+bool http_exchange(const struct http_origin *server, struct str request, int64_t timeout_ms,
                    struct http_response *response, struct error *error)
 {
-    int fd = connect_to(server, timeout_ms, error);
-    if (fd < 0)
-        return error_wrap(error, "cannot reach %s", endpoint_format(server).text);
+    struct channel channel = {.fd = connect_to(&server->endpoint, timeout_ms, error),
+                              .timeout_ms = timeout_ms};
+    if (channel.fd < 0)
+        return error_wrap(error, "cannot reach %s", endpoint_format(&server->endpoint).text);
+    if (server->tls)
+        channel.tls = tls_session_connect(server->tls, server->tls_name, &channel.sealed);
 
-    /* A server that refuses a request stops reading it, and its reply says more than errno. */
     struct reader reader = {.response = response};
-    bool ok = file_write_all(fd, request) || errno != EAGAIN
-                  ? read_response(fd, timeout_ms, &reader, error)
-                  : explain(timeout_ms, error);
+    bool sent = send_request(&channel, request, error);
+    response->handshake_failed =
+        !sent && channel.tls && tls_session_state(channel.tls) == TLS_FAILED;
+    bool ok = sent && read_response(&channel, &reader, error);
     buf_free(&reader.header_name);
-    close(fd);
-    return ok || error_wrap(error, "%s", endpoint_format(server).text);
+    tls_session_free(channel.tls);
+    buf_free(&channel.sealed);
+    close(channel.fd);
+    return ok || error_wrap(error, "%s", endpoint_format(&server->endpoint).text);
 }
 
 void http_response_free(struct http_response *response)
