@@ -9,8 +9,10 @@ else()
   target_include_directories(llhttp SYSTEM PUBLIC /usr/share/include/llhttp)
 endif()
 
+pkg_check_modules(nghttp2 REQUIRED IMPORTED_TARGET libnghttp2)
+
 sentinel_library(node store $<TARGET_NAME_IF_EXISTS:gossip> $<TARGET_NAME_IF_EXISTS:audit>
-                 ${llhttp} PkgConfig::jansson)
+                 ${llhttp} PkgConfig::jansson PkgConfig::nghttp2)
 include(dashboard/assets.cmake)
 
 add_executable(sentinel main.c)

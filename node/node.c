@@ -5,6 +5,7 @@
 #include "base/units.h"
 #include "node/audit.h"
 #include "node/cluster.h"
+#include "node/grpc/server.h"
 #include "node/parts.h"
 #include "node/policies.h"
 
@@ -39,7 +40,8 @@ static bool is_phase_over(const struct node *node)
         return timed_out;
     case NODE_DRAINING:
         return timed_out || (!http_server_stats(node->servers[PORT_CHECKS])->connections &&
-                             !http_server_stats(node->servers[PORT_ADMIN])->connections);
+                             !http_server_stats(node->servers[PORT_ADMIN])->connections &&
+                             (!node->grpc || !grpc_server_stats(node->grpc)->connections));
     case NODE_LEAVING:
         return store_has_left(node->store) && policies_has_left(node->policies);
     case NODE_SHIPPING:
@@ -60,6 +62,8 @@ static void enter_next_phase(struct node *node)
         engine_stop_waiting(node->engine);
         for (size_t port = 0; port < PORT_COUNT; port++)
             http_server_drain(node->servers[port]);
+        if (node->grpc)
+            grpc_server_drain(node->grpc);
         limit_phase(node, node->options->redis_timeout_ms + DRAIN_MS);
         break;
     case NODE_LEAVING:
@@ -89,6 +93,8 @@ static void do_work(struct node *node)
     for (size_t port = 0; port < PORT_COUNT; port++)
         if (node->servers[port])
             http_server_flush(node->servers[port]);
+    if (node->grpc)
+        grpc_server_flush(node->grpc);
     metrics_settle(&node->metrics);
     if (node->cluster)
         cluster_turn(node->cluster, (uint64_t)policies_stored(node->policies)->version,

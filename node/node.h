@@ -33,6 +33,7 @@ struct node {
 
     /* Each is NULL before it opens and after it closes. */
     struct http_server *servers[PORT_COUNT];
+    struct grpc_server *grpc; /* and without --grpc */
     struct cluster *cluster;
     struct store *store;
     struct engine *engine;

@@ -7,12 +7,13 @@
 
 struct node_options {
     const char *name;
-    const char *policies;
+    const char *policies, *envoy_config;
     const char *state_dir;
     uint64_t local_memory;
     int64_t shutdown_delay_ms;
 
     struct endpoint listen, admin;
+    struct endpoint grpc; /* its port is empty if it is not served */
     bool no_auth;
     const char *admin_token;
     uint64_t max_connections;

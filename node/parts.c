@@ -13,6 +13,7 @@
 #include "node/api/usage.h"
 #include "node/audit.h"
 #include "node/cluster.h"
+#include "node/grpc/services.h"
 #include "node/policies.h"
 #include "node/state_dir.h"
 
@@ -54,6 +55,24 @@ static size_t descriptors_for_connections(void)
     return limit.rlim_cur - MIN(DESCRIPTORS_RESERVED, limit.rlim_cur / 2);
 }
 
+/* It has the settings of the port for checks. */
+static bool open_grpc(struct node *node, const struct http_server_options *checks,
+                      struct error *error)
+{
+    struct grpc_server_options grpc = {
+        .endpoint = node->options->grpc,
+        .methods = services_methods,
+        .abandoned = services_abandon,
+        .context = node,
+        .session_size = checks->session_size,
+        .connections_max = checks->connections_max,
+        .idle_timeout_ms = checks->idle_timeout_ms,
+        .request_timeout_ms = checks->request_timeout_ms,
+    };
+    node->grpc = grpc_server_open(&node->loop, &grpc, error);
+    return node->grpc || error_wrap(error, "--grpc");
+}
+
 static bool open_servers(struct node *node, struct error *error)
 {
     const struct node_options *options = node->options;
@@ -72,11 +91,14 @@ static bool open_servers(struct node *node, struct error *error)
     checks.endpoint = options->listen;
     checks.handler = routes_serve_checks;
     checks.body_max = CHECKS_BODY_MAX;
-    checks.connections_max = MIN(options->max_connections, descriptors - admin.connections_max);
+    bool has_grpc = options->grpc.port[0];
+    checks.connections_max = MIN(options->max_connections, (descriptors - admin.connections_max) / (has_grpc ? 2 : 1));
 
     node->servers[PORT_CHECKS] = http_server_open(&node->loop, &checks, error);
     if (!node->servers[PORT_CHECKS])
         return error_wrap(error, "--listen");
+    if (has_grpc && !open_grpc(node, &checks, error))
+        return false;
     node->servers[PORT_ADMIN] = http_server_open(&node->loop, &admin, error);
     return node->servers[PORT_ADMIN] || error_wrap(error, "--admin");
 }
@@ -139,6 +161,7 @@ static bool open_policies(struct node *node, struct error *error)
     const struct node_options *options = node->options;
     struct policies_options policies = {
         .file = options->policies,
+        .envoy_config = options->envoy_config,
         .postgres_url = options->postgres,
         .state_dir = options->state_dir,
         .node = node->name,
@@ -222,6 +245,8 @@ bool parts_open(struct node *node, struct error *error)
     log_info("serving checks on %s%s",
              endpoint_format(http_server_address(node->servers[PORT_CHECKS])).text,
              node->options->no_auth ? " without keys" : "");
+    if (node->grpc)
+        log_info("serving gRPC on %s", endpoint_format(grpc_server_address(node->grpc)).text);
     log_info("serving administration on %s", endpoint_format(admin).text);
     return true;
 }
@@ -233,6 +258,9 @@ void parts_close_servers(struct node *node)
             http_server_close(node->servers[port]);
         node->servers[port] = NULL;
     }
+    if (node->grpc)
+        grpc_server_close(node->grpc);
+    node->grpc = NULL;
 }
 
 void parts_close_deciders(struct node *node)

@@ -4,10 +4,11 @@
 declare -A packages=(
     [build]="cmake gcc libc6-dev ninja-build pkgconf protobuf-c-compiler libcmocka-dev
              libhiredis-dev libjansson-dev libjs-chart.js liblua5.1-0-dev libpq-dev
-             libprotobuf-c-dev libsodium-dev libssl-dev libuv1-dev libyaml-dev"
+             libnghttp2-dev libprotobuf-c-dev libsodium-dev libssl-dev libuv1-dev libyaml-dev"
     [serve]="curl haproxy postgresql redis-server
              python3 python3-psutil python3-psycopg2 python3-redis python3-yaml"
-    [test]="chromium chromium-driver libfaketime mount pgbouncer
+    [test]="nghttp2-client protobuf-compiler python3-grpcio python3-h2 python3-protobuf
+            chromium chromium-driver libfaketime mount pgbouncer
             python3-pytest python3-pytest-xdist python3-selenium"
     [lint]="black clang-format clang-tidy eslint flake8 lua-check mypy node-typescript shellcheck"
     [bench]="chromium chromium-driver libnginx-mod-http-lua lua-nginx-redis nginx nodejs

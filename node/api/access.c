@@ -99,31 +99,42 @@ static bool is_remembered(const struct access_session *session, struct str autho
     return !difference;
 }
 
-/* Returns NULL after answering the request. */
-static const struct identity *identify(const struct access *access, const struct route_call *call)
+/* Returns ACCESS_GRANTED with the caller in `session->identity`, or else 401 or 503. */
+static int identify(const struct access *access, struct access_session *session,
+                    struct str authorization, struct error *error)
 {
-    struct access_session *session = call->request->session;
-    struct str authorization = http_header(call->request, STR("authorization"));
     uint64_t version = policies_version(access->policies);
     if (session->policies_version == version && is_remembered(session, authorization))
-        return &session->identity;
+        return ACCESS_GRANTED;
 
     struct str secret = authorization;
     if (!str_equal_fold(str_split(&secret, ' '), STR("bearer"))) {
-        http_reply_fail(call->reply, 401, "a key is needed, as \"Authorization: Bearer KEY\"");
-        return NULL;
+        error_set(error, "a key is needed, as \"Authorization: Bearer KEY\"");
+        return 401;
     }
     if (!look_up(access, str_trim(secret), &session->identity)) {
-        if (policies_ready(access->policies))
-            http_reply_fail(call->reply, 401, "the key is not known");
-        else
-            http_reply_fail(call->reply, 503, "this node is still waiting for its policies");
-        return NULL;
+        bool ready = policies_ready(access->policies);
+        error_set(error, ready ? "the key is not known" : "this node is still waiting for its policies");
+        return ready ? 401 : 503;
     }
     session->policies_version = version;
     session->len = authorization.len <= sizeof session->authorization ? authorization.len : 0;
     memcpy(session->authorization, authorization.data, session->len);
-    return &session->identity;
+    return ACCESS_GRANTED;
+}
+
+static bool may_check(const struct identity *who, struct error *error)
+{
+    return who->checks || error_set(error, "a viewer key cannot make checks");
+}
+
+int access_admit_checker(const struct access *access, struct access_session *session,
+                         struct str authorization, const struct identity **who,
+                         struct error *error)
+{
+    *who = access->no_auth ? &anonymous_checker : &session->identity;
+    int status = access->no_auth ? ACCESS_GRANTED : identify(access, session, authorization, error);
+    return status == ACCESS_GRANTED && !may_check(*who, error) ? 403 : status;
 }
 
 bool access_covers(const struct identity *who, struct str client, struct error *error)
@@ -139,7 +150,7 @@ static bool is_permitted(const struct route_call *call, enum need need, struct e
     case NEED_KEY:
         return true;
     case NEED_CHECK:
-        return who->checks || error_set(error, "a viewer key cannot make checks");
+        return may_check(who, error);
     case NEED_READ_CLIENT:
         return who->reads ? access_covers(who, call->segments[0], error)
                           : error_set(error, "a gateway key can only make checks");
@@ -167,12 +178,12 @@ bool access_admit(const struct access *access, enum need need, struct route_call
         return true;
     }
 
-    call->who = identify(access, call);
-    if (!call->who)
-        return false;
+    struct access_session *session = call->request->session;
     struct error error;
-    if (is_permitted(call, need, &error))
+    int status = identify(access, session, http_header(call->request, STR("authorization")), &error);
+    call->who = &session->identity;
+    if (status == ACCESS_GRANTED && is_permitted(call, need, &error))
         return true;
-    http_reply_problem(call->reply, 403, &error);
+    http_reply_problem(call->reply, status == ACCESS_GRANTED ? 403 : status, &error);
     return false;
 }

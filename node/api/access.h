@@ -48,5 +48,13 @@ void access_init(struct access *access, const struct access_options *options);
  * struct access_session. */
 bool access_admit(const struct access *access, enum need need, struct route_call *call);
 
+enum { ACCESS_GRANTED = 0 };
+
+/* NEED_CHECK for a protocol that browsers cannot speak. Returns ACCESS_GRANTED after setting `*who`,
+ * which lasts until the session is next used; or else the HTTP status of the problem. */
+int access_admit_checker(const struct access *access, struct access_session *session,
+                         struct str authorization, const struct identity **who,
+                         struct error *error);
+
 /* Whether the caller may see `client`. If not, the error does not tell whether it exists. */
 bool access_covers(const struct identity *who, struct str client, struct error *error);

@@ -6,6 +6,7 @@
 #include "node/api/redis_status.h"
 #include "node/audit.h"
 #include "node/cluster.h"
+#include "node/grpc/services.h"
 #include "node/node.h"
 #include "node/policies.h"
 
@@ -205,6 +206,11 @@ void metrics_get(void *context, const struct route_call *call)
     redis_status_write_metrics(store_redis(node->store), &out);
     add_node(&out, node, &status);
     add_http(&out, node);
+    if (node->grpc)
+        services_metrics(node->grpc, &out);
+    prometheus_counter(&out, "envoy_unknown_domain_total",
+                       "Envoy's requests for a domain that is not served, which are allowed.",
+                       node->metrics.unknown_domains);
     policies_metrics(node->policies, &out);
     cluster_write_metrics(node->cluster, &out);
     if (node->audit)

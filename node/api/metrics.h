@@ -13,6 +13,7 @@ struct metrics {
         uint64_t counts[METRICS_BUCKETS]; /* not cumulative; the last has no upper bound */
         uint64_t sum_us;
     } latency[SOURCE_COUNT];
+    uint64_t unknown_domains;
     uint64_t waits, waited_ms;
     uint64_t amendments[2][AMEND_UNAVAILABLE + 1]; /* by `renew` and result */
 

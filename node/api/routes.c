@@ -6,6 +6,7 @@
 #include "node/api/outbound.h"
 #include "node/api/usage.h"
 #include "node/dashboard/pages.h"
+#include "node/envoy/routes.h"
 #include "node/node.h"
 
 enum { CHECKS = 1 << PORT_CHECKS, ADMIN = 1 << PORT_ADMIN, BOTH = CHECKS | ADMIN };
@@ -35,6 +36,7 @@ static const struct route {
     {CHECKS, METHOD_POST, "/v1/settle", NEED_CHECK, NODE, outbound_settle},
     {CHECKS, METHOD_POST, "/v1/renew", NEED_CHECK, NODE, outbound_renew},
     {CHECKS, METHOD_POST, "/v1/pause", NEED_CHECK, NODE, outbound_pause},
+    {CHECKS, METHOD_POST, "/json", NEED_CHECK, NODE, envoy_post_json},
 
     {BOTH, METHOD_GET, "/healthz", NEED_NOTHING, NODE, status_get_health},
     {BOTH, METHOD_GET, "/readyz", NEED_NOTHING, NODE, status_get_readiness},

@@ -7,6 +7,7 @@
 #include "node/api/redis_status.h"
 #include "node/audit.h"
 #include "node/cluster.h"
+#include "node/grpc/services.h"
 #include "node/http/json.h"
 #include "node/node.h"
 #include "node/policies.h"
@@ -226,6 +227,7 @@ static json_t *describe_node(struct node *node, const struct client *only, struc
     put(json, "uptime_ms", json_integer(now_ms - node->started_ms));
     put(json, "listen", describe_address(node, PORT_CHECKS));
     put(json, "admin", describe_address(node, PORT_ADMIN));
+    put(json, "grpc", services_status(node->grpc));
     put(json, "mode", json_string(engine_mode_name(status.mode)));
     put(json, "mode_for_ms", json_integer(now_ms - status.mode_since_ms));
     put(json, "redis", describe_redis(node, &status));

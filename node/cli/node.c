@@ -43,8 +43,8 @@ static struct endpoint require_endpoint(const struct command_line *line, const c
 
 static void validate(const struct command_line *line, const struct node_options *options)
 {
-    if (!options->policies && !options->postgres)
-        flags_reject(line, "a node needs policies: give --policies FILE, --postgres URL, or both");
+    if (!options->policies && !options->envoy_config && !options->postgres)
+        flags_reject(line, "a node needs policies: give --policies FILE, --postgres URL or --envoy-config PATH");
     if (options->postgres && !options->state_dir)
         flags_reject(line, "--postgres needs --state-dir, where the audit journal is kept");
     if (options->min_nodes < 1 || options->min_nodes > ROSTER_PEERS_MAX)
@@ -64,9 +64,12 @@ static void parse(struct node_options *to, int argc, char **argv)
 {
     const char *listen;
     const char *admin;
+    const char *grpc;
     const struct flag flags[] = {
         {"policies", "FILE", "clients and keys; reloaded when it changes", .text = &to->policies},
+        {"envoy-config", "PATH", "envoyproxy/ratelimit's file or folder; likewise", .text = &to->envoy_config},
         {"listen", "HOST:PORT", "where to serve checks", "127.0.0.1:8080", .text = &listen},
+        {"grpc", "HOST:PORT", "where to serve checks over gRPC", .text = &grpc},
         {"admin", "HOST:PORT", "status and administration", "127.0.0.1:9090", .text = &admin},
         {"no-auth", NULL, "serve checks without keys", .on = &to->no_auth},
         {"admin-token", "TOKEN", "may do anything; else generated into the state directory",
@@ -121,6 +124,7 @@ static void parse(struct node_options *to, int argc, char **argv)
     flags_parse(&line, argc, argv);
     to->listen = require_endpoint(&line, "listen", listen);
     to->admin = require_endpoint(&line, "admin", admin);
+    to->grpc = grpc ? require_endpoint(&line, "grpc", grpc) : (struct endpoint){0};
     validate(&line, to);
 }
 
