@@ -1,23 +1,27 @@
 """A private Redis."""
 
+import os
+
 import redis
 
 from .net import Address
 from .process import Service
 
+PROGRAM = os.environ.get("REDIS_SERVER", "redis-server")
+
 
 class Redis(Service):
     """Keeps nothing on disk, so it restarts empty, unless a test calls `client.save()`."""
 
-    def __init__(self, *arguments: str) -> None:
+    def __init__(self, *arguments: str, password: str | None = None) -> None:
         """`arguments` are redis-server's own, such as "--maxmemory", "2mb"."""
         super().__init__("redis")
-        self.arguments = list(arguments)
-        self.client = redis.Redis(*self.address, socket_timeout=30)
+        self.arguments = list(arguments) + (["--requirepass", password] if password else [])
+        self.client = redis.Redis(*self.address, password=password, socket_timeout=30)
 
     def command(self) -> list[str]:
         listen = ["--bind", self.address.host, "--port", str(self.address.port)]
-        return ["redis-server", *listen, "--save", "", *self.arguments]
+        return [PROGRAM, *listen, "--save", "", *self.arguments]
 
     def is_ready(self) -> bool:
         try:

@@ -46,8 +46,9 @@ void timed_redis_start(struct timed_redis *redis)
     redis->pid = fork();
     if (redis->pid == 0) {
         prctl(PR_SET_PDEATHSIG, SIGKILL);
-        execlp("redis-server", "redis-server", "--port", "0", "--unixsocket", socket_path, "--save",
-               "", "--logfile", "/dev/null", NULL);
+        const char *program = getenv("REDIS_SERVER");
+        execlp(program ? program : "redis-server", "redis-server", "--port", "0", "--unixsocket",
+               socket_path, "--save", "", "--logfile", "/dev/null", NULL);
         _exit(127);
     }
     for (int attempt = 0; (redis->context = redisConnectUnix(socket_path))->err; attempt++) {
