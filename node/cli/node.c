@@ -44,7 +44,9 @@ static struct endpoint require_endpoint(const struct command_line *line, const c
 static void validate(const struct command_line *line, const struct node_options *options)
 {
     if (!options->policies && !options->envoy_config && !options->postgres)
-        flags_reject(line, "a node needs policies: give --policies FILE, --postgres URL or --envoy-config PATH");
+        flags_reject(
+            line,
+            "a node needs policies: give --policies FILE, --postgres URL or --envoy-config PATH");
     if (options->postgres && !options->state_dir)
         flags_reject(line, "--postgres needs --state-dir, where the audit journal is kept");
     if (options->min_nodes < 1 || options->min_nodes > ROSTER_PEERS_MAX)
@@ -67,7 +69,8 @@ static void parse(struct node_options *to, int argc, char **argv)
     const char *grpc;
     const struct flag flags[] = {
         {"policies", "FILE", "clients and keys; reloaded when it changes", .text = &to->policies},
-        {"envoy-config", "PATH", "envoyproxy/ratelimit's file or folder; likewise", .text = &to->envoy_config},
+        {"envoy-config", "PATH", "envoyproxy/ratelimit's file or folder; likewise",
+         .text = &to->envoy_config},
         {"listen", "HOST:PORT", "where to serve checks", "127.0.0.1:8080", .text = &listen},
         {"grpc", "HOST:PORT", "where to serve checks over gRPC", .text = &grpc},
         {"admin", "HOST:PORT", "status and administration", "127.0.0.1:9090", .text = &admin},
@@ -85,9 +88,12 @@ static void parse(struct node_options *to, int argc, char **argv)
          .text = &to->redis.sentinel_user},
         {"redis-sentinel-password", "TEXT", "likewise", .secret = &to->redis.sentinel_password},
         {"redis-ca", "FILE", "trust these authorities for rediss://, and not the system's",
-         .text = &to->redis.ca_path},
+         .text = &to->redis.tls.ca_path},
+        {"redis-cert", "FILE", "a certificate, for a Redis that asks for one",
+         .text = &to->redis.tls.certificate_path},
+        {"redis-key", "FILE", "its key", .text = &to->redis.tls.key_path},
         {"redis-unverified", NULL, "accept any certificate from Redis",
-         .on = &to->redis.unverified},
+         .on = &to->redis.tls.unverified},
         {"redis-timeout", "DURATION", "the longest that a check waits for Redis", "100ms",
          .duration_ms = &to->redis_timeout_ms},
         {"local-memory", "SIZE", "the cap on local counts", "384MiB", .bytes = &to->local_memory},

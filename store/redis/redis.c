@@ -7,20 +7,21 @@
 static bool configure(struct redis *redis, struct error *error)
 {
     const struct redis_options *options = &redis->options;
+    const struct tls_client_options *tls = &options->tls;
     const struct redis_url *url = &redis->url;
     if ((options->sentinel_user || options->sentinel_password) && url->topology != REDIS_SENTINEL)
         return error_set(error, "a login for Redis Sentinel needs a redis+sentinel:// URL");
-    if ((options->ca_path || options->unverified) && !url->tls)
+    if ((tls->ca_path || tls->unverified || tls->certificate_path || tls->key_path) && !url->tls)
         return error_set(error, "TLS options for Redis need a URL that starts with rediss");
-    if (options->ca_path && options->unverified)
+    if (tls->ca_path && tls->unverified)
         return error_set(error, "Redis cannot be both checked against a CA and left unverified");
+    if (!tls->certificate_path != !tls->key_path)
+        return error_set(error, "a certificate for Redis and its key must be given together");
     if (!url->tls)
         return true;
-    if (options->unverified)
+    if (tls->unverified)
         log_warn("Redis's certificate is not verified, so anyone on the path can pose as Redis");
-    struct tls_client_options tls = {.ca_path = options->ca_path,
-                                     .unverified = options->unverified};
-    redis->tls = tls_client_open(&tls, error);
+    redis->tls = tls_client_open(tls, error);
     return redis->tls || error_wrap(error, "TLS for Redis");
 }
 

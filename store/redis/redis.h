@@ -5,6 +5,7 @@
 
 #include <uv.h>
 
+#include "base/tls.h"
 #include "store/engine_io.h"
 #include "store/redis/url.h"
 
@@ -18,8 +19,7 @@ struct redis_options {
     const char *url;
     const char *password;                          /* in place of the URL's */
     const char *sentinel_user, *sentinel_password; /* for the Sentinels themselves */
-    const char *ca_path;                           /* in place of the system's authorities */
-    bool unverified;                               /* accept any certificate */
+    struct tls_client_options tls;
 };
 
 /* `cluster` is as in the engine's options. Nothing happens until the engine asks. */

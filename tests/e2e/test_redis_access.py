@@ -52,6 +52,18 @@ def test_a_bad_certificate_is_refused_before_the_password_is_sent(
     assert "cmdstat_auth" not in redis.client.info("commandstats")
 
 
+def test_a_certificate_is_presented_to_a_redis_that_asks(nodes, stack, authority):
+    redis, url = start_tls_redis(stack, authority.issue())
+    call(redis, "CONFIG", "SET", "tls-ca-cert-file", str(authority.path))
+    call(redis, "CONFIG", "SET", "tls-auth-clients", "yes")
+    flags = {"redis": url, "redis_ca": authority.path}
+    nodes.create(POLICIES, **flags).start().wait_mode("fallback")
+
+    own = authority.issue("node")
+    node = nodes.start(POLICIES, redis_cert=own.certificate, redis_key=own.key, **flags)
+    assert node.check("closed")["source"] == "shared"
+
+
 def test_verification_can_be_turned_off_with_a_warning(nodes, stack, authority):
     _, url = start_tls_redis(stack, authority.issue(hosts=["elsewhere.test"]))
     node = nodes.start(POLICIES, redis=url, redis_unverified=True)
@@ -64,6 +76,7 @@ def test_verification_can_be_turned_off_with_a_warning(nodes, stack, authority):
     [
         ("redis", "--redis-ca", "starts with rediss"),
         ("rediss", "--redis-ca", "absent.pem"),
+        ("rediss", "--redis-cert", "given together"),
         ("redis", "--redis-sentinel-user", "needs a redis+sentinel://"),
     ],
 )
