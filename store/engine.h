@@ -107,6 +107,7 @@ struct engine_status {
     /* With Redis Cluster, the mode and the breaker are those of the worst lane. */
     struct {
         size_t lanes, lanes_open;
+        bool connected; /* every lane has found its epoch, and is taking checks */
         enum breaker_state breaker;
         const char *last_error;      /* empty if there has been none */
         const char *eviction_policy; /* empty unless Redis may evict counters */

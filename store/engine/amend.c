@@ -73,12 +73,12 @@ struct str amend_issue(struct engine *engine, const struct check *check,
         .client = client->name,
         .key = check->key,
         .caller = check->caller,
-        .cost_count = client->unit_count,
+        .cost_count = charged ? client->unit_count : 0,
         .charge_count = charged ? check->charge_count : 0,
     };
     memcpy(ticket.id, decision->id, sizeof ticket.id);
     for (size_t i = 0; i < client->unit_count; i++)
-        ticket.costs[i] = (struct check_cost){client->units[i], charged ? check->costs[i] : 0};
+        ticket.costs[i] = (struct check_cost){client->units[i], check->costs[i]};
     for (size_t i = 0; i < ticket.charge_count; i++) {
         const struct charge *charge = &check->charges[i];
         ticket.charges[i] = (struct ticket_charge){charge->limit->name, tally_key(charge->tally),
@@ -297,6 +297,11 @@ static enum engine_intake read_request(struct engine *engine, struct amending *a
     struct ticket *ticket = &amending->ticket;
     struct amendment *amendment = &amending->amendment;
     if (!ticket_read(ticket, &engine->ticket_keys, request->ticket, &amending->bytes)) {
+        if (!engine->ticket_keys.given.count && engine->host.lane_count &&
+            !engine->lanes[0].epoch.id) {
+            error_set(error, "this node has yet to reach Redis, so it knows only its own tickets");
+            return ENGINE_OVERLOADED;
+        }
         error_field(error, "ticket", "is not one that this cluster gave");
         return ENGINE_INVALID;
     }
@@ -331,6 +336,8 @@ static enum engine_intake read_request(struct engine *engine, struct amending *a
     }
     if (!amend_resolve(client, request, amendment->costs, error))
         return ENGINE_INVALID;
+    if (!ticket->cost_count) /* a shadow client's refusal was not charged, and is not now */
+        memset(amendment->costs, 0, sizeof amendment->costs);
     if (amending->lane && engine->deferred_count + engine->errand_count >= ENGINE_DEFERRED_MAX) {
         error_set(error, "%d settlements are already waiting for Redis", ENGINE_DEFERRED_MAX);
         return ENGINE_OVERLOADED;

@@ -179,8 +179,7 @@ static int64_t latest_us(struct lane *lane, const struct check *check)
         if (meter->until_ms == CLOCK_NEVER)
             continue;
         if (lane_moment(lane).redis_ms >= meter->until_ms)
-            meter->timing = timing_of(&check->charges[i].limit->rule, lane_moment(lane).redis_ms,
-                                      &meter->until_ms);
+            meter->timing = timing_of(&meter->rule, lane_moment(lane).redis_ms, &meter->until_ms);
         latest_us = MIN(latest_us, (meter->until_ms - 1) * US_PER_MS - lane->link.offset_us);
     }
     return latest_us;

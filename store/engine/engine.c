@@ -4,7 +4,7 @@
 #include "base/mem.h"
 #include "store/engine/visit.h"
 
-enum { LEAVE_TIMEOUT_MS = 3000 };
+enum { LEAVE_TIMEOUT_MS = 3000, STALL_US = 3000, GRACE_US = 1000 };
 
 struct moment lane_moment(const struct lane *lane)
 {
@@ -151,23 +151,47 @@ static int64_t earlier(int64_t a_us, int64_t b_us)
     return MIN(a_us, b_us);
 }
 
+static int64_t next_deadline_us(const struct engine *engine)
+{
+    int64_t due_us = engine->expiry_due_us;
+    EACH_LANE (lane, engine)
+        due_us = earlier(due_us, link_due_us(lane));
+    return due_us;
+}
+
+/* A deadline that is long past was missed by this node, which stalled, and Redis's reply may be
+ * waiting unread. So the host gets a moment to deliver it, before Redis is blamed. */
+static bool is_in_grace(struct engine *engine)
+{
+    bool awaits_redis = engine->pending_count > 0;
+    EACH_LANE (lane, engine)
+        awaits_redis |= lane->link.call_count || lane->link.state == LINK_DIALING;
+    if (engine->grace_until_us && engine->now_us >= engine->grace_until_us)
+        engine->grace_until_us = 0;
+    else if (!engine->grace_until_us && awaits_redis &&
+             engine->now_us - STALL_US > next_deadline_us(engine))
+        engine->grace_until_us = engine->now_us + GRACE_US;
+    return engine->grace_until_us != 0;
+}
+
 /* Calls run in the order that they are sent, and each may rely on those before it. */
 static int64_t send_calls(struct lane *lane)
 {
     int64_t due_us = sync_tick(lane);
     due_us = earlier(due_us, settle_tick(lane));
     due_us = earlier(due_us, errand_tick(lane));
-    due_us = earlier(due_us, batch_tick(lane));
-    return earlier(due_us, link_due_us(lane));
+    return earlier(due_us, batch_tick(lane));
 }
 
 int64_t engine_tick(struct engine *engine, int64_t now_us)
 {
     engine->now_us = MAX(engine->now_us, now_us);
+    bool in_grace = is_in_grace(engine);
     EACH_LANE (lane, engine)
-        link_tick(lane);
+        if (!in_grace)
+            link_tick(lane);
     alarms_ring(&engine->alarms, engine, engine->now_us);
-    if (engine->now_us >= engine->expiry_due_us)
+    if (!in_grace && engine->now_us >= engine->expiry_due_us)
         batch_expire(engine);
 
     int64_t due_us = engine->leave_by_us > now_us ? engine->leave_by_us : CLOCK_NEVER;
@@ -177,13 +201,14 @@ int64_t engine_tick(struct engine *engine, int64_t now_us)
     due_us = earlier(due_us, age_roster(engine));
     due_us = earlier(due_us, ledger_tick(engine));
     due_us = earlier(due_us, alarms_due_us(&engine->alarms));
-    return earlier(due_us, engine->expiry_due_us);
+    return earlier(due_us, in_grace ? engine->grace_until_us : next_deadline_us(engine));
 }
 
 static void add_lane_status(struct engine_status *status, const struct lane *lane)
 {
     if (lane->link.breaker_open && status->redis.breaker != BREAKER_OPEN)
         status->redis.breaker = engine_lane_breaker(lane->engine, lane->index);
+    status->redis.connected &= lane->link.state == LINK_UP;
     if (lane->sync.evicts)
         status->redis.eviction_policy = lane->sync.eviction_policy;
     status->recovery.restoring |= lane->settlement.restoring;
@@ -205,6 +230,7 @@ struct engine_status engine_status(const struct engine *engine)
         .held = engine->visits.count,
         .pauses = engine->pauses.by_subject.count,
         .redis.lanes = lanes,
+        .redis.connected = lanes > 0,
         .redis.lanes_open = engine->lanes_open,
         .redis.last_error = engine->last_error,
         .redis.eviction_policy = "",

@@ -1,6 +1,13 @@
 /* Finds a check's counters, and sends it on its way. */
 #include "store/engine/visit.h"
 
+static bool is_same_timing(const struct rule *a, const struct rule *b)
+{
+    return a->algorithm == b->algorithm && a->window_ms == b->window_ms &&
+           rule_lifetime_ms(a) == rule_lifetime_ms(b) && a->calendar == b->calendar &&
+           strcmp(a->timezone, b->timezone) == 0;
+}
+
 /* Holds a limit's tallies to its present rule. */
 static void renew_meter(struct engine *engine, struct meter *meter, const struct client *client,
                         const struct limit *limit, const struct lane *lane)
@@ -8,7 +15,11 @@ static void renew_meter(struct engine *engine, struct meter *meter, const struct
     int64_t lifetime_ms = rule_lifetime_ms(&limit->rule);
     bool stretched = meter->tally_count && lifetime_ms > meter->lifetime_ms;
     bool moved = meter->tally_count && meter->fail_closed != client->fail_closed;
-    meter->timing = timing_of(&limit->rule, engine_moment(engine, lane).redis_ms, &meter->until_ms);
+    /* Finding a calendar's period is too slow to repeat for every limit at every edit. */
+    int64_t now_ms = engine_moment(engine, lane).redis_ms;
+    if (!is_same_timing(&meter->rule, &limit->rule) || now_ms >= meter->until_ms)
+        meter->timing = timing_of(&limit->rule, now_ms, &meter->until_ms);
+    meter->rule = limit->rule;
     meter->lifetime_ms = lifetime_ms;
     meter->fail_closed = client->fail_closed;
     meter->catalog_serial = engine->catalog_serial;

@@ -104,7 +104,9 @@ static void review(struct lane *lane)
         sync->due_us = 0;
     }
     if (engine->leave_by_us && !sync->signing_off && !engine->pending_count &&
-        !engine->errand_count && epoch->restored == epoch->id && settle_is_done(lane, false)) {
+        !engine->errand_count && list_is_empty(&lane->deferred[0]) &&
+        list_is_empty(&lane->deferred[1]) && epoch->restored == epoch->id &&
+        settle_is_done(lane, false)) {
         sync->signing_off = true;
         sync->due_us = 0;
     }

@@ -18,7 +18,8 @@ struct moment {
 
 /* What the tallies of one limit share. It outlives the policy for as long as they do. */
 struct meter {
-    struct str id; /* "CLIENT:LIMIT" */
+    struct str id;    /* "CLIENT:LIMIT" */
+    struct rule rule; /* zero if the rest is from the ledger */
     struct timing timing;
     int64_t until_ms; /* on Redis's clock, when a calendar's timing must be renewed */
     int64_t lifetime_ms;

@@ -138,6 +138,18 @@ TEST(a_call_that_arrives_past_its_deadline_charges_nothing_and_goes_again)
     assert_int_equal(answer.remaining, 99);
 }
 
+TEST(a_node_that_stalls_reads_the_reply_before_it_blames_redis)
+{
+    start(1, "on_outage: closed, limits: [{limit: 100, window: 1h}]");
+    struct rig_answer answer;
+    rig_submit(n1, "k", 1, false, &answer);
+    engine_tick(n1->engine, rig_clock_us(n1));
+    rig_jump(500);
+    rig_run(10);
+    assert_true(answer.allowed);
+    assert_int_equal(engine_status(n1->engine).redis.failures, 0);
+}
+
 TEST(checks_that_wait_at_shutdown_are_answered)
 {
     start(1, "on_outage: closed, limits: [{limit: 100, window: 1h}]");
@@ -176,6 +188,7 @@ int main(void)
         RIG_TEST(silence_is_answered_at_the_deadline_and_three_failures_open_the_breaker),
         RIG_TEST(shared_counting_resumes_within_a_probe_of_any_healing),
         RIG_TEST(a_call_that_arrives_past_its_deadline_charges_nothing_and_goes_again),
+        RIG_TEST(a_node_that_stalls_reads_the_reply_before_it_blames_redis),
         RIG_TEST(checks_that_wait_at_shutdown_are_answered),
         RIG_TEST(a_malformed_reply_is_a_failure_and_not_a_verdict),
     };
