@@ -4,6 +4,7 @@
 #include "base/log.h"
 #include "base/units.h"
 #include "node/audit.h"
+#include "node/certificate.h"
 #include "node/cluster.h"
 #include "node/grpc/server.h"
 #include "node/parts.h"
@@ -125,6 +126,7 @@ static void on_signal(uv_signal_t *handle, int number)
 {
     struct node *node = handle->data;
     if (number == SIGHUP) {
+        certificate_reload(node->certificate);
         if (node->policies) {
             policies_reload(node->policies);
             cluster_reload(node->cluster);

@@ -32,6 +32,7 @@ struct node {
     uv_signal_t signals[3];
 
     /* Each is NULL before it opens and after it closes. */
+    struct certificate *certificate; /* and without TLS */
     struct http_server *servers[PORT_COUNT];
     struct grpc_server *grpc; /* and without --grpc */
     struct cluster *cluster;

@@ -3,6 +3,7 @@
 
 #include "audit/retention.h"
 #include "base/endpoint.h"
+#include "node/api/forward/proxies.h"
 #include "store/redis/redis.h"
 
 struct node_options {
@@ -16,6 +17,8 @@ struct node_options {
     struct endpoint grpc; /* its port is empty if it is not served */
     bool no_auth;
     const char *admin_token;
+    struct proxies trusted_proxies;
+    const char *tls_cert, *tls_key, *tls_on;
     uint64_t max_connections;
     int64_t idle_timeout_ms, request_timeout_ms;
 

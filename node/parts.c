@@ -12,6 +12,7 @@
 #include "node/api/admin.h"
 #include "node/api/usage.h"
 #include "node/audit.h"
+#include "node/certificate.h"
 #include "node/cluster.h"
 #include "node/grpc/services.h"
 #include "node/policies.h"
@@ -61,6 +62,7 @@ static bool open_grpc(struct node *node, const struct http_server_options *check
 {
     struct grpc_server_options grpc = {
         .endpoint = node->options->grpc,
+        .tls = certificate_for(node->certificate, LISTENER_GRPC),
         .methods = services_methods,
         .abandoned = services_abandon,
         .context = node,
@@ -73,12 +75,23 @@ static bool open_grpc(struct node *node, const struct http_server_options *check
     return node->grpc || error_wrap(error, "--grpc");
 }
 
+static bool open_certificate(struct node *node, struct error *error)
+{
+    const struct node_options *options = node->options;
+    if (!options->tls_cert)
+        return true;
+    struct certificate_options certificate = {options->tls_cert, options->tls_key, options->tls_on};
+    node->certificate = certificate_open(&node->loop, &certificate, error);
+    return node->certificate != NULL;
+}
+
 static bool open_servers(struct node *node, struct error *error)
 {
     const struct node_options *options = node->options;
     size_t descriptors = descriptors_for_connections();
     struct http_server_options admin = {
         .endpoint = options->admin,
+        .tls = certificate_for(node->certificate, LISTENER_ADMIN),
         .handler = routes_serve_admin,
         .context = node,
         .session_size = sizeof(struct access_session),
@@ -89,10 +102,12 @@ static bool open_servers(struct node *node, struct error *error)
     };
     struct http_server_options checks = admin;
     checks.endpoint = options->listen;
+    checks.tls = certificate_for(node->certificate, LISTENER_CHECKS);
     checks.handler = routes_serve_checks;
     checks.body_max = CHECKS_BODY_MAX;
     bool has_grpc = options->grpc.port[0];
-    checks.connections_max = MIN(options->max_connections, (descriptors - admin.connections_max) / (has_grpc ? 2 : 1));
+    checks.connections_max =
+        MIN(options->max_connections, (descriptors - admin.connections_max) / (has_grpc ? 2 : 1));
 
     node->servers[PORT_CHECKS] = http_server_open(&node->loop, &checks, error);
     if (!node->servers[PORT_CHECKS])
@@ -226,10 +241,16 @@ static bool open_audit(struct node *node, struct error *error)
     return node->audit != NULL;
 }
 
+static const char *scheme_of(const struct node *node, enum listener listener)
+{
+    return certificate_for(node->certificate, listener) ? "https://" : "";
+}
+
 bool parts_open(struct node *node, struct error *error)
 {
     const char *state_dir = node->options->state_dir;
-    if ((state_dir && !state_dir_claim(state_dir, error)) || !open_servers(node, error))
+    if ((state_dir && !state_dir_claim(state_dir, error)) || !open_certificate(node, error) ||
+        !open_servers(node, error))
         return false;
     choose_name(node);
 
@@ -242,12 +263,14 @@ bool parts_open(struct node *node, struct error *error)
     cluster_start(node->cluster, node->engine, (struct sockaddr *)&admin_address);
 
     log_info("sentinel " SENTINEL_VERSION " is node %s", node->name);
-    log_info("serving checks on %s%s",
+    log_info("serving checks on %s%s%s", scheme_of(node, LISTENER_CHECKS),
              endpoint_format(http_server_address(node->servers[PORT_CHECKS])).text,
              node->options->no_auth ? " without keys" : "");
     if (node->grpc)
-        log_info("serving gRPC on %s", endpoint_format(grpc_server_address(node->grpc)).text);
-    log_info("serving administration on %s", endpoint_format(admin).text);
+        log_info("serving gRPC on %s%s", scheme_of(node, LISTENER_GRPC),
+                 endpoint_format(grpc_server_address(node->grpc)).text);
+    log_info("serving administration on %s%s", scheme_of(node, LISTENER_ADMIN),
+             endpoint_format(admin).text);
     return true;
 }
 
@@ -258,6 +281,8 @@ void parts_close_servers(struct node *node)
             http_server_close(node->servers[port]);
         node->servers[port] = NULL;
     }
+    certificate_close(node->certificate);
+    node->certificate = NULL;
     if (node->grpc)
         grpc_server_close(node->grpc);
     node->grpc = NULL;

@@ -85,42 +85,46 @@ static bool look_up(const struct access *access, struct str secret, struct ident
 
 /* Takes the same time wherever they differ, since behind a proxy callers share a connection. It
  * goes by words because sodium_memcmp(), which goes by bytes, took a tenth of a check's time. */
-static bool is_remembered(const struct access_session *session, struct str authorization)
+static bool is_remembered(const struct access_session *session, struct str secret)
 {
     enum { WORD = sizeof(uint64_t) };
-    if (session->len < WORD || session->len != authorization.len)
+    if (session->len < WORD || session->len != secret.len)
         return false;
     uint64_t difference = 0;
     for (size_t next = 0; next < session->len; next += WORD) {
         size_t at = MIN(next, session->len - WORD);
-        difference |=
-            bytes_get(session->authorization + at, WORD) ^ bytes_get(authorization.data + at, WORD);
+        difference |= bytes_get(session->secret + at, WORD) ^ bytes_get(secret.data + at, WORD);
     }
     return !difference;
 }
 
 /* Returns ACCESS_GRANTED with the caller in `session->identity`, or else 401 or 503. */
-static int identify(const struct access *access, struct access_session *session,
-                    struct str authorization, struct error *error)
+static int identify(const struct access *access, struct access_session *session, struct str secret,
+                    struct error *error)
 {
     uint64_t version = policies_version(access->policies);
-    if (session->policies_version == version && is_remembered(session, authorization))
+    if (session->policies_version == version && is_remembered(session, secret))
         return ACCESS_GRANTED;
 
-    struct str secret = authorization;
-    if (!str_equal_fold(str_split(&secret, ' '), STR("bearer"))) {
-        error_set(error, "a key is needed, as \"Authorization: Bearer KEY\"");
-        return 401;
-    }
-    if (!look_up(access, str_trim(secret), &session->identity)) {
+    if (!look_up(access, secret, &session->identity)) {
         bool ready = policies_ready(access->policies);
-        error_set(error, ready ? "the key is not known" : "this node is still waiting for its policies");
+        error_set(error,
+                  ready ? "the key is not known" : "this node is still waiting for its policies");
         return ready ? 401 : 503;
     }
     session->policies_version = version;
-    session->len = authorization.len <= sizeof session->authorization ? authorization.len : 0;
-    memcpy(session->authorization, authorization.data, session->len);
+    session->len = secret.len <= sizeof session->secret ? secret.len : 0;
+    memcpy(session->secret, secret.data, session->len);
     return ACCESS_GRANTED;
+}
+
+static int identify_bearer(const struct access *access, struct access_session *session,
+                           struct str authorization, struct error *error)
+{
+    if (str_equal_fold(str_split(&authorization, ' '), STR("bearer")))
+        return identify(access, session, str_trim(authorization), error);
+    error_set(error, "a key is needed, as \"Authorization: Bearer KEY\"");
+    return 401;
 }
 
 static bool may_check(const struct identity *who, struct error *error)
@@ -129,11 +133,33 @@ static bool may_check(const struct identity *who, struct error *error)
 }
 
 int access_admit_checker(const struct access *access, struct access_session *session,
-                         struct str authorization, const struct identity **who,
-                         struct error *error)
+                         struct str authorization, const struct identity **who, struct error *error)
 {
     *who = access->no_auth ? &anonymous_checker : &session->identity;
-    int status = access->no_auth ? ACCESS_GRANTED : identify(access, session, authorization, error);
+    int status =
+        access->no_auth ? ACCESS_GRANTED : identify_bearer(access, session, authorization, error);
+    return status == ACCESS_GRANTED && !may_check(*who, error) ? 403 : status;
+}
+
+int access_admit_proxy(const struct access *access, const struct http_request *request,
+                       const struct identity **who, struct error *error)
+{
+    struct access_session *session = request->session;
+    *who = access->no_auth ? &anonymous_checker : &session->identity;
+    if (access->no_auth) {
+        /* A proxy passes on its user's Origin, but it also adds what another site's page cannot. */
+        if (http_header(request, STR("x-forwarded-for")).data ||
+            !is_from_another_site(access, request))
+            return ACCESS_GRANTED;
+        error_set(error, "without keys, a browser's request needs X-Forwarded-For from a proxy");
+        return 403;
+    }
+    struct str secret = str_trim(http_header(request, STR("sentinel-key")));
+    if (!secret.len) {
+        error_set(error, "the proxy needs a key, as \"Sentinel-Key: KEY\"");
+        return 401;
+    }
+    int status = identify(access, session, secret, error);
     return status == ACCESS_GRANTED && !may_check(*who, error) ? 403 : status;
 }
 
@@ -180,7 +206,8 @@ bool access_admit(const struct access *access, enum need need, struct route_call
 
     struct access_session *session = call->request->session;
     struct error error;
-    int status = identify(access, session, http_header(call->request, STR("authorization")), &error);
+    int status =
+        identify_bearer(access, session, http_header(call->request, STR("authorization")), &error);
     call->who = &session->identity;
     if (status == ACCESS_GRANTED && is_permitted(call, need, &error))
         return true;

@@ -38,7 +38,7 @@ struct access {
 struct access_session {
     uint64_t policies_version;
     size_t len;
-    char authorization[128];
+    char secret[128];
     struct identity identity;
 };
 
@@ -50,11 +50,15 @@ bool access_admit(const struct access *access, enum need need, struct route_call
 
 enum { ACCESS_GRANTED = 0 };
 
-/* NEED_CHECK for a protocol that browsers cannot speak. Returns ACCESS_GRANTED after setting `*who`,
- * which lasts until the session is next used; or else the HTTP status of the problem. */
+/* NEED_CHECK for a protocol that browsers cannot speak. Returns ACCESS_GRANTED after setting
+ * `*who`, which lasts until the session is next used; or else the HTTP status of the problem. */
 int access_admit_checker(const struct access *access, struct access_session *session,
                          struct str authorization, const struct identity **who,
                          struct error *error);
+
+/* The same for forward auth, where Authorization is the end user's and Sentinel-Key the proxy's. */
+int access_admit_proxy(const struct access *access, const struct http_request *request,
+                       const struct identity **who, struct error *error);
 
 /* Whether the caller may see `client`. If not, the error does not tell whether it exists. */
 bool access_covers(const struct identity *who, struct str client, struct error *error);

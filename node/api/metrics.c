@@ -5,6 +5,7 @@
 #include "node/api/prometheus.h"
 #include "node/api/redis_status.h"
 #include "node/audit.h"
+#include "node/certificate.h"
 #include "node/cluster.h"
 #include "node/grpc/services.h"
 #include "node/node.h"
@@ -116,8 +117,8 @@ static void add_outbound(struct buf *out, const struct metrics *metrics,
 
 static void add_http(struct buf *out, const struct node *node)
 {
-    static const char *const causes[DROP_COUNT] = {"idle", "slow_sender", "slow_reader", "full",
-                                                   "memory"};
+    static const char *const causes[DROP_COUNT] = {"idle", "slow_sender", "slow_reader",
+                                                   "full", "memory",      "tls"};
     const struct http_stats *stats[PORT_COUNT];
     for (size_t port = 0; port < PORT_COUNT; port++)
         stats[port] = http_server_stats(node->servers[port]);
@@ -211,6 +212,7 @@ void metrics_get(void *context, const struct route_call *call)
     prometheus_counter(&out, "envoy_unknown_domain_total",
                        "Envoy's requests for a domain that is not served, which are allowed.",
                        node->metrics.unknown_domains);
+    certificate_add_metrics(node->certificate, &out);
     policies_metrics(node->policies, &out);
     cluster_write_metrics(node->cluster, &out);
     if (node->audit)

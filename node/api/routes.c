@@ -2,6 +2,7 @@
 
 #include "node/api/admin.h"
 #include "node/api/checks.h"
+#include "node/api/forward.h"
 #include "node/api/members.h"
 #include "node/api/outbound.h"
 #include "node/api/usage.h"
@@ -21,7 +22,8 @@ static void *part_of(struct node *node, enum part part)
     return parts[part];
 }
 
-/* Searched in order, so the checks come first. A star stands for one segment. */
+/* Searched in order, so the checks come first. A star stands for one segment, and two for all the
+ * rest. */
 static const struct route {
     unsigned ports;
     enum http_method method;
@@ -32,6 +34,7 @@ static const struct route {
 } routes[] = {
     {CHECKS, METHOD_POST, "/v1/check", NEED_CHECK, NODE, checks_post},
     {CHECKS, METHOD_GET, "/v1/check", NEED_CHECK, NODE, checks_get},
+    {CHECKS, METHOD_GET, "/v1/auth/**", NEED_NOTHING, NODE, forward_get},
     {CHECKS, METHOD_POST, "/v1/checks", NEED_CHECK, NODE, checks_post_many},
     {CHECKS, METHOD_POST, "/v1/settle", NEED_CHECK, NODE, outbound_settle},
     {CHECKS, METHOD_POST, "/v1/renew", NEED_CHECK, NODE, outbound_renew},
@@ -75,6 +78,10 @@ static bool matches(const char *pattern, struct str path, struct str *segments)
     for (; *pattern && at < path.len; pattern++) {
         if (*pattern == '*') {
             struct str rest = str_skip(path, at);
+            if (pattern[1] == '*') {
+                *segments = rest;
+                return true;
+            }
             *segments = str_split(&rest, '/');
             if (!segments->len)
                 return false;

@@ -49,6 +49,8 @@ static void validate(const struct command_line *line, const struct node_options 
             "a node needs policies: give --policies FILE, --postgres URL or --envoy-config PATH");
     if (options->postgres && !options->state_dir)
         flags_reject(line, "--postgres needs --state-dir, where the audit journal is kept");
+    if (!options->tls_cert != !options->tls_key || (options->tls_on && !options->tls_cert))
+        flags_reject(line, "TLS needs both --tls-cert and --tls-key");
     if (options->min_nodes < 1 || options->min_nodes > ROSTER_PEERS_MAX)
         flags_reject(line, "--min-nodes must be from 1 to %d", ROSTER_PEERS_MAX);
     if (options->max_connections < 1)
@@ -66,6 +68,7 @@ static void parse(struct node_options *to, int argc, char **argv)
 {
     const char *listen;
     const char *admin;
+    const char *proxies;
     const char *grpc;
     const struct flag flags[] = {
         {"policies", "FILE", "clients and keys; reloaded when it changes", .text = &to->policies},
@@ -77,9 +80,17 @@ static void parse(struct node_options *to, int argc, char **argv)
         {"no-auth", NULL, "serve checks without keys", .on = &to->no_auth},
         {"admin-token", "TOKEN", "may do anything; else generated into the state directory",
          .secret = &to->admin_token},
+        {"trusted-proxies", "CIDR,...", "whose X-Forwarded-For to believe in forward auth",
+         .text = &proxies},
         {"name", "NAME", "unique in the cluster (default HOSTNAME-PORT)", .text = &to->name},
         {"state-dir", "DIR", "keeps local counts, the roster and the audit journal over a restart",
          .text = &to->state_dir},
+
+        {"tls-cert", "FILE", "serve TLS with this PEM chain; reloaded when it changes",
+         .text = &to->tls_cert},
+        {"tls-key", "FILE", "its private key", .text = &to->tls_key},
+        {"tls-on", "LIST", "which of checks,admin,grpc serve TLS (default all)",
+         .text = &to->tls_on},
 
         {"redis", "URL", "the shared count: redis[s][+sentinel|+cluster]://HOST:PORT",
          .secret = &to->redis.url},
@@ -131,6 +142,9 @@ static void parse(struct node_options *to, int argc, char **argv)
     to->listen = require_endpoint(&line, "listen", listen);
     to->admin = require_endpoint(&line, "admin", admin);
     to->grpc = grpc ? require_endpoint(&line, "grpc", grpc) : (struct endpoint){0};
+    struct error error;
+    if (!proxies_parse(&to->trusted_proxies, str_from(proxies ? proxies : ""), &error))
+        flags_reject(&line, "--trusted-proxies: %s", error.message);
     validate(&line, to);
 }
 

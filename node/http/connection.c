@@ -115,6 +115,7 @@ static void dispatch(struct connection *connection, struct http_message *message
 {
     struct http_server *server = connection->server;
     message->request.arrived_us = now_us;
+    message->request.peer = &connection->peer;
     message->request.session = connection->session;
     message->manner.last |= server->draining;
     server->options.handler(server->options.context, &message->request,
@@ -217,9 +218,23 @@ static void report_hang_up(struct connection *connection)
     }
 }
 
+static void refuse_plain_http(struct connection *connection)
+{
+    struct error error;
+    error_set(&error, "this port speaks TLS: use https://");
+    connection_refuse(connection, 400, &error);
+    stream_set_reading(&connection->stream, true);
+}
+
 static void on_ended(struct stream *stream, int status)
 {
     struct connection *connection = connection_of(stream);
+    if (status == STREAM_TLS_ABSENT || status == STREAM_TLS_FAILED)
+        connection->server->stats.drops[DROP_TLS]++;
+    if (status == STREAM_TLS_ABSENT) {
+        refuse_plain_http(connection);
+        return;
+    }
     if (status != UV_EOF || connection->state == CONNECTION_LINGERING) {
         connection_close(connection);
         return;
@@ -273,6 +288,8 @@ struct connection *connection_accept(struct http_server *server)
         connection_close(connection);
         return NULL;
     }
+    uv_tcp_getpeername(&connection->stream.tcp, (struct sockaddr *)&connection->peer,
+                       &(int){sizeof connection->peer});
     if (server->options.tls)
         stream_accept_tls(&connection->stream, server->options.tls, "http/1.1");
     stream_set_reading(&connection->stream, true);

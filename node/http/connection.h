@@ -39,6 +39,7 @@ enum connection_state {
 struct connection {
     struct stream stream;
     struct http_server *server;
+    struct sockaddr_storage peer;
     struct list link, dirty_link, resumable_link;
     enum connection_state state;
     bool peer_done; /* it will send nothing more */

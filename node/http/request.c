@@ -7,12 +7,12 @@
 /* Among the characters that a header's name may hold, this bit tells only a letter's case. */
 enum { LOWER_CASE_BIT = 0x20 };
 
-static bool is_named(const struct http_field *header, struct str name)
+bool http_field_is(const struct http_field *header, struct str name)
 {
     if (header->name.len != name.len)
         return false;
     for (size_t i = 0; i < name.len; i++)
-        if ((header->name.data[i] | LOWER_CASE_BIT) != name.data[i])
+        if ((header->name.data[i] | LOWER_CASE_BIT) != (name.data[i] | LOWER_CASE_BIT))
             return false;
     return true;
 }
@@ -20,7 +20,7 @@ static bool is_named(const struct http_field *header, struct str name)
 struct str http_header(const struct http_request *request, struct str name)
 {
     for (size_t i = 0; i < request->header_count; i++)
-        if (is_named(&request->headers[i], name))
+        if (http_field_is(&request->headers[i], name))
             return request->headers[i].value;
     return (struct str){0};
 }
@@ -77,14 +77,14 @@ static bool is_listed(const char *const *names, struct str name)
     return *names != NULL;
 }
 
-bool http_query_parse(struct http_query *query, struct str text, const char *const *known,
-                      struct error *error)
+static bool parse_fields(struct http_query *query, struct str text, char separator,
+                         const char *const *known, struct error *error)
 {
     assert(text.len <= sizeof query->decoded);
     char *room = query->decoded;
     query->count = 0;
     while (text.len) {
-        struct str value = str_split(&text, '&');
+        struct str value = str_split(&text, separator);
         if (!value.len)
             continue;
         struct str name = str_split(&value, '=');
@@ -99,6 +99,17 @@ bool http_query_parse(struct http_query *query, struct str text, const char *con
         query->parameters[query->count++] = (struct http_field){name, value};
     }
     return true;
+}
+
+bool http_query_parse(struct http_query *query, struct str text, const char *const *known,
+                      struct error *error)
+{
+    return parse_fields(query, text, '&', known, error);
+}
+
+bool http_query_parse_path(struct http_query *query, struct str path, struct error *error)
+{
+    return parse_fields(query, path, '/', NULL, error);
 }
 
 struct str http_query_get(const struct http_query *query, const char *name)

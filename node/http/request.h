@@ -1,6 +1,8 @@
 /* An HTTP request, and the parts of its target. */
 #pragma once
 
+#include <sys/socket.h>
+
 #include "base/buf.h"
 #include "base/error.h"
 
@@ -25,12 +27,15 @@ struct http_request {
     struct str body;
     const struct http_field *headers;
     size_t header_count;
-    int64_t arrived_us; /* on the node's clock */
-    void *session;      /* zeroed memory that lasts as long as the connection, for the handler */
+    const struct sockaddr_storage *peer; /* zeroed if it had gone when it was accepted */
+    int64_t arrived_us;                  /* on the node's clock */
+    void *session; /* zeroed memory that lasts as long as the connection, for the handler */
 };
 
-/* The first header of that name, which is given in lower case. If absent, `data` is NULL. */
+/* The first header of that name. If absent, `data` is NULL. */
 struct str http_header(const struct http_request *request, struct str name);
+/* Whether the header has that name, in any letter case. */
+bool http_field_is(const struct http_field *header, struct str name);
 
 /* A query string, decoded. It borrows from itself. */
 struct http_query {
@@ -43,6 +48,8 @@ struct http_query {
  * NULL-terminated list. Values may hold any byte, NUL and invalid UTF-8 too. */
 bool http_query_parse(struct http_query *query, struct str text, const char *const *known,
                       struct error *error);
+/* The same for "a=1/b=2". */
+bool http_query_parse_path(struct http_query *query, struct str path, struct error *error);
 /* If absent, `data` is NULL. */
 struct str http_query_get(const struct http_query *query, const char *name);
 

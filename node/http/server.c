@@ -56,7 +56,7 @@ static void enforce_timeouts(struct connection *connection, uint64_t now_ms)
 
     if (stream_is_handshaking(&connection->stream)) {
         if (quiet_ms >= options->request_timeout_ms)
-            drop(connection, DROP_SLOW_SENDER);
+            drop(connection, DROP_TLS);
     } else if (connection->stream.writing.len) {
         if (quiet_ms >= options->request_timeout_ms)
             drop(connection, DROP_SLOW_READER);

@@ -48,6 +48,7 @@ enum http_drop {
     DROP_SLOW_READER,
     DROP_FULL,
     DROP_MEMORY,
+    DROP_TLS, /* a handshake that failed, stalled or never began; or a corrupt record */
     DROP_COUNT
 };
 

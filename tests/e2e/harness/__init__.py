@@ -1,5 +1,6 @@
 """Private servers on loopback, for the end-to-end tests, `scripts/run` and the benchmark."""
 
+from .certificates import Authority
 from .client import Client, Response, burst
 from .haproxy import HAProxy
 from .net import Address, new_address
@@ -13,6 +14,7 @@ from .wait import wait_until
 __all__ = [
     "ROOT",
     "Address",
+    "Authority",
     "Client",
     "Database",
     "HAProxy",

@@ -6,6 +6,7 @@ import io
 import json
 import select
 import socket
+import ssl
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -49,6 +50,12 @@ class Client:
         self.address = address
         self.token = token
         self._connection = http.client.HTTPConnection(*address, timeout=TIMEOUT_S)
+
+    def use_tls(self, context: ssl.SSLContext) -> None:
+        self.close()
+        self._connection = http.client.HTTPSConnection(
+            *self.address, timeout=TIMEOUT_S, context=context
+        )
 
     def request(
         self, method: str, path: str, body: Any = None, headers: dict[str, str] | None = None
