@@ -22,6 +22,7 @@ import report
 from contender import CORES, WORKLOADS, Contender, Figures, Settings, is_of
 from ours import Sentinel
 from rivals import Flexible, LimitReq, NginxLua, StickTable
+from sharded import Sharded
 
 from harness import ROOT, exit_on_signals
 
@@ -38,6 +39,7 @@ CONTENDERS: dict[str, Callable[[contextlib.ExitStack, Settings], Contender]] = {
     "sentinel-local": partial(Sentinel, mode="local"),
     f"limit-req-x{CORES}": partial(LimitReq, workers=CORES),
     "stick-table-x1": partial(StickTable, workers=1),
+    "sentinel-cluster": Sharded,
     "sentinel-fallback": partial(Sentinel, mode="fallback"),
 }
 MEASUREMENTS = capacity.MEASUREMENTS | {"dashboard": dashboard.measure}

@@ -54,6 +54,8 @@ def targets() -> Iterator[Target]:
             yield Target(case, subject, "per_second", speedup, ["limit-req", "stick-table"])
     for case in "hot", "many":
         yield Target(case, "sentinel-fallback", "p99_us", 1, ["sentinel-get"])
+    for case in "many", "many-piped":
+        yield Target(case, "sentinel-cluster", "per_second", 0.7, ["sentinel-get"])
     yield Target("capacity", "memory", "resident_mb", 128)
     yield Target("capacity", "recovery", "resume_ms", 2500)
     yield Target("capacity", "drain", "per_second", 400_000)
