@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.25)
 project(sentinel VERSION 0.1.0 LANGUAGES C)
 
 option(SENTINEL_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
+option(SENTINEL_FUZZ "Link tests/fuzz to libFuzzer; needs clang and SENTINEL_SANITIZE" OFF)
 option(SENTINEL_WERROR "Treat warnings as errors" OFF)
 option(SENTINEL_TESTS "Build the unit tests" ON)
 
@@ -24,6 +25,13 @@ if(SENTINEL_SANITIZE)
   add_compile_options(-fsanitize=address,undefined -fno-sanitize-recover=all
                       -fno-omit-frame-pointer -O1)
   add_link_options(-fsanitize=address,undefined)
+else()
+  add_compile_options(-fPIE -fstack-protector-strong -fstack-clash-protection
+                      "$<$<NOT:$<CONFIG:Debug>>:-U_FORTIFY_SOURCE;-D_FORTIFY_SOURCE=3>")
+  add_link_options(-pie LINKER:-z,relro,-z,now,-z,noexecstack)
+endif()
+if(SENTINEL_FUZZ)
+  add_compile_options(-fsanitize=fuzzer-no-link)
 endif()
 
 find_package(PkgConfig REQUIRED)
@@ -72,4 +80,5 @@ endforeach()
 if(SENTINEL_TESTS)
   enable_testing()
   add_subdirectory(tests/unit)
+  add_subdirectory(tests/fuzz)
 endif()

@@ -11,6 +11,7 @@ declare -A packages=(
             chromium chromium-driver libfaketime mount pgbouncer
             python3-pytest python3-pytest-xdist python3-selenium"
     [lint]="black clang-format clang-tidy eslint flake8 lua-check mypy node-typescript shellcheck"
+    [fuzz]="clang libclang-rt-dev"
     [bench]="chromium chromium-driver libnginx-mod-http-lua lua-nginx-redis nginx nodejs
              python3-selenium"
 )
