@@ -223,20 +223,27 @@ static bool is_unit_count(size_t count)
     return count >= 1 && count <= RECORD_UNITS_MAX;
 }
 
+/* Up to the year 10889, which PostgreSQL can hold, in microseconds too. */
+static bool is_time(int64_t ms)
+{
+    return ms >= 0 && ms < INT64_C(1) << 48;
+}
+
 /* Whether the columns agree, so that the readers need check nothing. */
 static bool is_consistent(const Journal__Batch *batch)
 {
     size_t runs = batch->n_sizes;
     if (batch->first_ids.len != runs * RECORD_ID_SIZE || batch->n_times_ms != runs ||
-        batch->n_allowed != runs || batch->n_unit_counts != runs)
+        batch->n_allowed != runs || batch->n_unit_counts != runs || !is_time(batch->written_ms))
         return false;
     for (size_t i = 0; i < runs; i++)
-        if (!batch->sizes[i] || !is_unit_count(batch->unit_counts[i]))
+        if (!batch->sizes[i] || !is_unit_count(batch->unit_counts[i]) ||
+            !is_time(batch->times_ms[i]))
             return false;
     for (size_t i = 0; i < batch->n_totals; i++) {
         const Journal__Total *total = batch->totals[i];
         if (!is_unit_count(total->n_units) || total->n_charged != total->n_units ||
-            total->n_refusals != total->n_refused_keys)
+            total->n_refusals != total->n_refused_keys || !is_time(total->minute_ms))
             return false;
     }
     return batch->n_costs == sum(batch->unit_counts, runs) &&
