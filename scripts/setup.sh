@@ -6,7 +6,7 @@ declare -A packages=(
              libhiredis-dev libjansson-dev libjs-chart.js liblua5.1-0-dev libpq-dev
              libnghttp2-dev libprotobuf-c-dev libsodium-dev libssl-dev libuv1-dev libyaml-dev"
     [serve]="curl haproxy postgresql redis-server
-             python3 python3-psutil python3-psycopg2 python3-redis python3-yaml"
+             python3 python3-cryptography python3-psutil python3-psycopg2 python3-redis python3-yaml"
     [test]="nghttp2-client protobuf-compiler python3-grpcio python3-h2 python3-protobuf
             chromium chromium-driver libfaketime mount pgbouncer
             python3-pytest python3-pytest-xdist python3-selenium"
@@ -28,7 +28,7 @@ command -v npm >/dev/null || packages[bench]+=" npm"
 # A server that was there before is left as it is.
 install_without_services() {
     local service new=()
-    for service in haproxy nginx pgbouncer postgresql redis-server; do
+    for service in caddy haproxy nginx pgbouncer postgresql redis-server; do
         [[ -e /etc/init.d/$service ]] || new+=("$service")
     done
     if [[ ! -e /usr/sbin/policy-rc.d ]]; then
