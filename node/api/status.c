@@ -12,6 +12,7 @@
 #include "node/node.h"
 #include "node/policies.h"
 #include "node/quota.h"
+#include "store/envoy/domain.h"
 
 const char *status_why_unready(const struct node *node)
 {
@@ -92,9 +93,10 @@ static json_t *describe_shares(const struct client *client, const struct engine_
                                                 "roster", (int)nodes.roster, "derivation",
                                                 explain_share(client, local, limit->size, nodes)));
     }
-    return json_pack("{s:s, s:s, s:s, s:o}", "name", client->name.data, "counting",
+    return json_pack("{s:s, s:s, s:s, s:o, s:o*}", "name", client->name.data, "counting",
                      local ? "local" : "shared", "on_outage",
-                     client->fail_closed ? "closed" : "open", "limits", limits);
+                     client->fail_closed ? "closed" : "open", "limits", limits, "domain",
+                     domain_describe(client->domain));
 }
 
 /* The position of the first client whose name sorts after `name`. */

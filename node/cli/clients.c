@@ -14,6 +14,10 @@ static void print_client(const json_t *client)
     const json_t *limits = json_object_get(client, "limits");
     for (size_t i = 0; i < json_array_size(limits); i++)
         (void)printf("%s %s", i ? ";" : "", reply_text(json_array_get(limits, i), "quota"));
+    const json_t *domain = json_object_get(client, "domain");
+    if (domain)
+        (void)printf(" Envoy domain (rules: %lld)",
+                     json_integer_value(json_object_get(domain, "rules")));
     (void)puts(json_is_true(json_object_get(client, "shadow")) ? " (shadow)" : "");
 }
 

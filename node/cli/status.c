@@ -181,11 +181,15 @@ static void add_shares(struct buf *out, json_t *status)
     size_t i, j;
     json_t *client, *limit;
     buf_printf(&rows, "\nCLIENT\tCOUNTING\tLIMIT\tQUOTA\tLOCAL SHARE\tFROM\n");
-    json_array_foreach (at(status, "clients.shares"), i, client)
+    json_array_foreach (at(status, "clients.shares"), i, client) {
+        if (at(client, "domain"))
+            buf_printf(&rows, "%s\t%s\tEnvoy domain\trules: %lld\t-\t-\n", text_at(client, "name"),
+                       text_at(client, "counting"), number_at(client, "domain.rules"));
         json_array_foreach (at(client, "limits"), j, limit)
             buf_printf(&rows, "%s\t%s\t%s\t%s\t%lld\t%s\n", text_at(client, "name"),
                        text_at(client, "counting"), text_at(limit, "name"), text_at(limit, "quota"),
                        number_at(limit, "share"), text_at(limit, "derivation"));
+    }
     add_table(out, &rows);
     if (at(status, "clients.next_after"))
         buf_printf(out, "These are the first %zu of %lld clients; --client NAME shows any other.\n",

@@ -286,3 +286,12 @@ bool domain_add(struct domain *domain, struct str client, json_t *fields, struct
     buf_free(&builder.path);
     return ok;
 }
+
+json_t *domain_describe(const struct domain *domain)
+{
+    if (!domain)
+        return NULL;
+    return json_pack("{s:s, s:I, s:s}", "name", domain->name.data, "rules",
+                     (json_int_t)domain->rule_count, "algorithm",
+                     algorithm_name(domain->algorithm));
+}

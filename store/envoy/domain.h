@@ -74,6 +74,9 @@ bool domain_add(struct domain *domain, struct str client, json_t *fields, struct
 /* NULL is ignored. */
 void domain_free(struct domain *domain);
 
+/* A summary for the API, for the caller to release. NULL for NULL. */
+json_t *domain_describe(const struct domain *domain);
+
 /* fields_open() for Envoy's files, where a field that is left empty is as good as absent. */
 json_t *domain_open_fields(json_t *mapping, const char *const *known, struct error *error);
 

@@ -3,6 +3,7 @@
 #include "node/api/admin/page.h"
 #include "node/quota.h"
 #include "store/counter.h"
+#include "store/envoy/domain.h"
 
 static const char *owner_of(const struct admin *admin, const struct client *client)
 {
@@ -40,11 +41,11 @@ static json_t *describe_client(const void *admin, const void *value)
     json_t *limits = json_array();
     for (size_t i = 0; i < client->limit_count; i++)
         json_array_append_new(limits, describe_limit(client, &client->limits[i]));
-    return json_pack("{sssssssssssbso}", "name", client->name.data, "owner",
+    return json_pack("{sssssssssssbsoso*}", "name", client->name.data, "owner",
                      owner_of(admin, client), "on_outage", client->fail_closed ? "closed" : "open",
                      "counting", client->counts_locally ? "local" : "shared", "audit",
                      client->audits_decisions ? "decisions" : "counts", "shadow", client->shadow,
-                     "limits", limits);
+                     "limits", limits, "domain", domain_describe(client->domain));
 }
 
 void admin_list_clients(void *context, const struct route_call *call)
@@ -114,6 +115,8 @@ static bool compile_file(struct change *change, json_t *body, struct error *erro
 {
     if (!policy_file_compile(&change->wanted, body, change->admin->options.has_redis, error))
         return false;
+    if (change->wanted.domains)
+        return error_field(error, "domains", "can only be in a node's own policy file");
     /* A file that says nothing of keys leaves them to /v1/keys. */
     change->write.prune_keys = change->write.prune_clients && change->wanted.has_keys;
     return true;

@@ -34,6 +34,9 @@ bool admin_may_change(const struct admin *admin, enum entry_kind kind, struct st
     if (kind == ENTRY_CLIENT ? !catalog_find(file->clients, name)
                              : !keyring_named(&file->keys, name))
         return true;
+    if (kind == ENTRY_CLIENT && catalog_find(file->clients, name)->domain)
+        return error_set(error, "the client \"%.*s\" is an Envoy domain: change it in %s",
+                         STR_ARG(name), admin->options.envoy_config);
     return error_set(error, "the %s \"%.*s\" belongs to the policy file: change it in %s",
                      entry_kind_name(kind), STR_ARG(name), admin->options.file);
 }

@@ -9,6 +9,11 @@
 static const struct limit *read_limit(const struct client *client, json_t *fields,
                                       struct error *error)
 {
+    if (client->domain) {
+        error_set(error, "an Envoy domain's counter is cleared by a refund: send its descriptor "
+                         "with isNegativeHits to POST /json");
+        return NULL;
+    }
     struct str name = client->limits[0].name;
     if ((client->limit_count > 1 && !fields_require(fields, "limit", error)) ||
         !fields_name(fields, "limit", &name, error))

@@ -4,6 +4,7 @@
 #include "base/mem.h"
 #include "base/units.h"
 #include "store/counter.h"
+#include "store/envoy/domain.h"
 
 enum { POSTGRES_THREADS = 2, POSTGRES_TIMEOUT_MS = 5000 };
 
@@ -41,6 +42,16 @@ const struct client *usage_find_client(const struct usage *usage, const struct r
     if (!client)
         http_reply_fail(call->reply, 404, "there is no client \"%.*s\"", STR_ARG(name));
     return client;
+}
+
+enum source usage_domain_source(const struct usage *usage, const struct client *client)
+{
+    enum engine_mode mode = engine_status(usage->engine).mode;
+    if (client->counts_locally || mode == MODE_LOCAL)
+        return SOURCE_LOCAL;
+    if (mode == MODE_SHARED)
+        return SOURCE_SHARED;
+    return client->fail_closed ? SOURCE_NONE : SOURCE_FALLBACK;
 }
 
 static bool has_key(const struct check_request *request, size_t count, struct str name)
@@ -126,8 +137,9 @@ json_t *usage_describe_reading(const struct client *client, const struct reading
 
 json_t *usage_describe_client(const struct client *client, enum source source)
 {
-    return json_pack("{s:s, s:s, s:s, s:b, s:s}", "client", client->name.data, "source",
+    return json_pack("{s:s, s:s, s:s, s:b, s:s, s:o*}", "client", client->name.data, "source",
                      source_name(source).data, "on_outage", client->fail_closed ? "closed" : "open",
                      "shadow", client->shadow, "audit",
-                     client->audits_decisions ? "decisions" : "counts");
+                     client->audits_decisions ? "decisions" : "counts", "domain",
+                     domain_describe(client->domain));
 }

@@ -31,6 +31,9 @@ struct reading {
  * meaningless.
  */
 unsigned usage_complete_peek(const struct client *client, struct check_request *request);
+/* The count that would decide for an Envoy domain, which cannot be peeked at as a whole. */
+enum source usage_domain_source(const struct usage *usage, const struct client *client);
+
 /* What the policy alone says. */
 struct reading usage_unread(const struct limit *limit);
 /* `unknown` is what usage_complete_peek() returned. */

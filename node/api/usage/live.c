@@ -8,6 +8,14 @@ struct peek {
     unsigned unknown;
 };
 
+static void reply(struct http_reply *to, const struct client *client, enum source source,
+                  json_t *limits)
+{
+    json_t *body = usage_describe_client(client, source);
+    json_object_set_new(body, "limits", limits);
+    http_reply_json(to, 200, body);
+}
+
 static void on_decision(void *context, const struct decision *decision)
 {
     struct peek *peek = context;
@@ -17,9 +25,7 @@ static void on_decision(void *context, const struct decision *decision)
         struct reading reading = usage_read(decision, i, peek->unknown);
         json_array_append_new(limits, usage_describe_reading(client, &reading));
     }
-    json_t *body = usage_describe_client(client, decision->source);
-    json_object_set_new(body, "limits", limits);
-    http_reply_json(peek->reply, 200, body);
+    reply(peek->reply, client, decision->source, limits);
     free(peek);
 }
 
@@ -52,6 +58,10 @@ void usage_of_client(void *context, const struct route_call *call)
     const struct client *client = usage_find_client(usage, call);
     if (!client)
         return;
+    if (client->domain) {
+        reply(call->reply, client, usage_domain_source(usage, client), json_array());
+        return;
+    }
     struct http_query query;
     struct check_request request = {0};
     struct error error;

@@ -129,7 +129,8 @@ static void on_idle(uv_idle_t *idle)
         struct check_request request = {0};
         struct error error;
         gauge->unknown = usage_complete_peek(gauge->client, &request);
-        if (engine_submit(survey->usage->engine, gauge->client, &request, on_decision, gauge,
+        if (gauge->client->domain ||
+            engine_submit(survey->usage->engine, gauge->client, &request, on_decision, gauge,
                           now_us, &error) != ENGINE_ACCEPTED)
             count_answer(survey);
     }
@@ -163,7 +164,9 @@ static void start_sweep(struct survey *survey)
             .source = SOURCE_NONE,
             .fullness = -1,
         };
-        if (clients[i]->limit_count)
+        if (clients[i]->domain)
+            survey->gauges[i].source = usage_domain_source(survey->usage, clients[i]);
+        else
             survey->gauges[i].fullest = usage_unread(&clients[i]->limits[0]);
     }
     free(clients);
