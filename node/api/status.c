@@ -6,6 +6,7 @@
 #include "base/mem.h"
 #include "node/api/redis_status.h"
 #include "node/audit.h"
+#include "node/certificate.h"
 #include "node/cluster.h"
 #include "node/grpc/services.h"
 #include "node/http/json.h"
@@ -230,6 +231,7 @@ static json_t *describe_node(struct node *node, const struct client *only, struc
     put(json, "listen", describe_address(node, PORT_CHECKS));
     put(json, "admin", describe_address(node, PORT_ADMIN));
     put(json, "grpc", services_status(node->grpc));
+    put(json, "tls", certificate_describe(node->certificate));
     put(json, "mode", json_string(engine_mode_name(status.mode)));
     put(json, "mode_for_ms", json_integer(now_ms - status.mode_since_ms));
     put(json, "redis", describe_redis(node, &status));

@@ -123,6 +123,8 @@ static void add_warnings(struct buf *rows, json_t *status, const char *label)
         {"recovery.holding_closed", "refusing fail-closed clients until all nodes have restored"},
         {"table.ledger_error", "local counts would not survive a restart: "},
         {"cluster.gossip.name_conflict", "another node has the same name, at "},
+        {"tls.expired", "the certificate has expired"},
+        {"tls.error", "the old certificate is still in use: "},
         {"policies.file.error", "the policy file is not in force: "},
         {"policies.postgres.error", "policies from PostgreSQL may be stale: "},
         {"audit.journal_error", "the audit journal cannot be written: "},
@@ -158,6 +160,9 @@ static void add_summary(struct buf *out, json_t *status)
         buf_printf(&rows, "Audit\toff\n");
     else
         buf_printf(&rows, "Audit\t%lld pending\n", number_at(status, "audit.pending"));
+    if (number_at(status, "tls.expires_in_ms") > 0)
+        buf_printf(&rows, "TLS\tthe certificate expires in %s\n",
+                   roughly(number_at(status, "tls.expires_in_ms")).text);
     add_warnings(&rows, status, "WARNING");
     add_table(out, &rows);
 }
@@ -235,7 +240,8 @@ static json_t *fetch(const struct remote *remote, const char *client, struct err
     buf_free(&target);
     if (status && !at(status, "node")) {
         json_decref(status);
-        error_set(error, "%s did not answer with a node's status", remote->address);
+        error_set(error, "%s did not answer with a node's status",
+                  remote->peer ? remote->peer : remote->address);
         return NULL;
     }
     return status;
@@ -246,21 +252,21 @@ static json_t *fetch_peer(struct remote remote, json_t *member, const char *clie
 {
     const char *name = text_at(member, "name");
     const char *state = text_at(member, "state");
-    remote.address = json_string_value(at(member, "admin"));
+    remote.peer = json_string_value(at(member, "admin"));
     remote.timeout_ms = MIN(remote.timeout_ms, PEER_TIMEOUT_MS);
 
     struct error error;
     json_t *status = NULL;
     if (strcmp(state, "alive") != 0)
         error_set(&error, "not asked, since its state is \"%s\"", state);
-    else if (!remote.address)
+    else if (!remote.peer)
         error_set(&error, "alive, but its admin port is closed to other hosts");
     else
         status = fetch(&remote, client, &error);
     if (status && !strcmp(text_at(status, "node"), name))
         return status;
     if (status)
-        error_set(&error, "%s is another node from here", remote.address);
+        error_set(&error, "%s is another node from here", remote.peer);
     json_decref(status);
     return json_pack("{s:s, s:o}", "node", name, "error", http_json_text(error.message));
 }
