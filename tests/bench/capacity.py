@@ -7,10 +7,12 @@ import random
 import statistics
 import time
 from collections.abc import Callable
+from functools import partial
 
 import psutil
-from contender import Figures, Settings, Workload, verify
+from contender import Figures, Settings, verify
 from ours import Sentinel
+from workloads import Job, Workload
 
 from harness import Database, Node, Nodes, Postgres, Redis, Response, sentinel, wait_until
 
@@ -38,11 +40,12 @@ def memory(stack: contextlib.ExitStack, settings: Settings) -> Figures:
     return {"resident_mb": psutil.Process(ours.node.pid).memory_info().rss / 1e6}
 
 
-def drain(stack: contextlib.ExitStack, settings: Settings) -> Figures:
+def drain(stack: contextlib.ExitStack, settings: Settings, clients: int = 0) -> Figures:
     """From the start of a worker until it has shipped a backlog."""
-    ours = Sentinel(stack, dataclasses.replace(settings, audit="decisions"), no_worker=True)
+    settings = dataclasses.replace(settings, audit="decisions", job=Job(clients=clients))
+    ours = Sentinel(stack, settings, no_worker=True)
     assert ours.database
-    ours.send(Workload("", 100_000, 32, 16), requests=2_000_000)
+    ours.send(Workload("", clients or 100_000, 32, 16), requests=2_000_000)
     start = time.monotonic()
     worker = sentinel(
         "worker", "--once", "--postgres", ours.database.url, "--state-dir", ours.node.state_dir
@@ -137,6 +140,7 @@ MEASUREMENTS: dict[str, Callable[[contextlib.ExitStack, Settings], Figures]] = {
     "memory": memory,
     "recovery": recovery,
     "drain": drain,
+    "drain-clients": partial(drain, clients=CLIENTS),
     "trend": trend,
     "policy-change": policy_change,
 }

@@ -7,15 +7,13 @@ import os
 import subprocess
 import time
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from pathlib import Path
 
 import psutil
+from workloads import LIMIT, Job, Workload
 
-from harness import Address, Service
-
-# Never reached: a refusal is cheaper than a charge, so every check must be a charge.
-LIMIT = 1_000_000_000
-KEY = "user-#######"  # load.c fills in the digits
+from harness import Address, Redis, Service
 
 CORES = len(os.sched_getaffinity(0))
 
@@ -28,23 +26,28 @@ class Settings:
     window_s: int  # longer than a contender lives, so that no count expires
     audit: str  # "decisions", "counts" or "off"
     pool_size: int  # connections to Redis of each nginx worker
+    job: Job = Job()
+
+    @property
+    def windows_s(self) -> list[int]:
+        return [self.window_s * (n + 1) for n in range(self.job.limit_count)]
 
 
-@dataclass(frozen=True)
-class Workload:
-    title: str
-    keys: int
-    connections: int = 128
-    depth: int = 1
+class Relay(Service):
+    def __init__(self, settings: Settings, server: Address) -> None:
+        super().__init__("relay")
+        self.program = Path(settings.load).resolve().with_name("relay")
+        self.arguments = self.address, server, settings.job.redis_delay_us
+
+    def command(self) -> list[str]:
+        return [str(self.program), *map(str, self.arguments)]
 
 
-WORKLOADS = {
-    "hot": Workload("One hot key, 128 connections", 1),
-    "many": Workload("100,000 keys, 128 connections", 100_000),
-    "hot-piped": Workload("One hot key, 32 connections, 16 pipelined", 1, 32, 16),
-    "many-piped": Workload("100,000 keys, 32 connections, 16 pipelined", 100_000, 32, 16),
-    "single": Workload("One hot key, one connection", 1, 1),
-}
+def reach(stack: contextlib.ExitStack, settings: Settings, redis: Redis) -> Address:
+    """Where a contender finds its Redis."""
+    if not settings.job.redis_delay_us:
+        return redis.address
+    return stack.enter_context(Relay(settings, redis.address)).address
 
 
 def is_of(name: str, kinds: Iterable[str]) -> bool:
@@ -69,9 +72,9 @@ def cpu_s(processes: Iterable[psutil.Process]) -> float:
     return total
 
 
-def verify(what: str, found: int, admitted: int) -> None:
-    if found != admitted:
-        raise SystemExit(f"bench: {admitted:,} checks were admitted, but {what} {found:,}")
+def verify(what: str, found: int, expected: int) -> None:
+    if found != expected:
+        raise SystemExit(f"bench: {what} {found:,}, but the answers come to {expected:,}")
 
 
 class Contender:
@@ -81,10 +84,10 @@ class Contender:
 
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
-        self.admitted = 0
+        self.admitted = self.refused = 0
 
     def request(self) -> str:
-        return f"GET /check?key={KEY} HTTP/1.1\r\nHost: bench\r\n\r\n"
+        return f"GET /check?key={self.settings.job.key} HTTP/1.1\r\nHost: bench\r\n\r\n"
 
     def processes(self) -> dict[str, list[psutil.Process]]:
         """Those whose CPU time is reported, by column."""
@@ -103,22 +106,27 @@ class Contender:
     def send(
         self, workload: Workload, seconds: float = 600, requests: int = 2**32 - 1
     ) -> Figures:
-        shape = workload.connections, workload.depth, workload.keys, int(seconds * 1000), requests
-        command = [self.settings.load, str(self.address), *map(str, shape), self.request()]
+        names = "connections", "depth", "keys", "skewed", "rate"
+        options = {name: getattr(workload, name) for name in names}
+        options |= {"ms": seconds * 1000, "requests": requests, "seed": self.admitted}
+        command = [self.settings.load, str(self.address), self.request()]
+        command += [f"{name}={int(value)}" for name, value in options.items()]
         result = json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
-        if result["refused"]:
-            raise SystemExit(f"bench: {result['refused']:,} checks were refused within the limit")
-        self.admitted += result["allowed"]
-        return {
-            "checks": result["allowed"],
-            "elapsed_s": result["elapsed_us"] / 1e6,
-            "p50_us": result["p50_us"],
-            "p99_us": result["p99_us"],
-        }
 
-    def warm_up(self, keys: int) -> None:
+        job = self.settings.job
+        allowed, refused = result["allowed"] * job.batch, result["refused"]
+        if refused and job.limit == LIMIT:
+            raise SystemExit(f"bench: {refused:,} checks were refused within the limit")
+        self.admitted += allowed
+        self.refused += refused
+        figures = {"checks": allowed + refused, "elapsed_s": result["elapsed_us"] / 1e6}
+        figures |= {name: result[name] for name in ("p50_us", "p99_us", "p999_us")}
+        return figures | {"refused_percent": refused / (allowed + refused) * 100}
+
+    def warm_up(self, workload: Workload) -> None:
         """Creates every counter and warms any JIT, so that no contender is measured cold."""
-        self.send(Workload("warm-up", keys, 64, 4), requests=100_000)
+        requests = max(workload.keys, 100_000) // self.settings.job.batch
+        self.send(replace(workload, connections=64, depth=4, rate=0), requests=requests)
         self.settle()
 
     def cpu_times_s(self) -> Figures:
@@ -134,6 +142,8 @@ class Contender:
 
         # Under lasting load, the work that was put off would compete with checks for the cores.
         deferred_s = (sum(after.values()) - sum(at_last_answer.values())) / CORES
+        if workload.rate:
+            deferred_s = 0  # the cores had time to spare
         checks = figures["checks"]
         figures["per_second"] = checks / (figures["elapsed_s"] + deferred_s)
         return figures | {f"{n}_cpu_us": (after[n] - before[n]) / checks * 1e6 for n in after}

@@ -12,8 +12,9 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 
 from capacity import CLIENTS, FILL_COUNTS, policy
-from contender import WORKLOADS, Figures, Settings
+from contender import Figures, Settings
 from ours import Sentinel
+from workloads import WORKLOADS
 
 from harness import Client, Node, wait_until
 from harness.browser import Browser
@@ -56,7 +57,7 @@ def start_filled(stack: contextlib.ExitStack, settings: Settings) -> Sentinel:
     names = [f"c{n}" for n in range(CLIENTS)]
     applied = ours.node.admin.post("/v1/apply", {"clients": dict.fromkeys(names, policy(1000))})
     assert applied.status == 200, applied
-    ours.warm_up(100_000)
+    ours.warm_up(WORKLOADS["many"])
     wait_audited(ours.node)
     for statement in FILL_COUNTS, FILL_REFUSALS, "VACUUM ANALYZE":
         ours.database.sql(statement)

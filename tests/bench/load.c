@@ -1,25 +1,34 @@
 /* The benchmark's load generator.
  *
- *     load HOST:PORT CONNECTIONS DEPTH KEYS MILLISECONDS REQUESTS TEXT
+ *     load HOST:PORT TEXT [NAME=NUMBER...]
  *
- * Each connection sends DEPTH copies of the request TEXT in one write, and sends again when all are
- * answered. The "#######" in TEXT becomes a number below KEYS, in a scattered order that visits
- * them all before it repeats one. Sending stops at MILLISECONDS or REQUESTS, whichever comes first.
+ * Each of `connections` sends `depth` copies of the request TEXT in one write, and is free again
+ * when all are answered. Each "#######" in TEXT becomes a number below `keys`: in a scattered order
+ * that visits them all before it repeats one, or with `skewed=1`, the nth about 1/n as often as the
+ * first, drawn from `seed`. Sending stops after `ms` or `requests`, whichever comes first.
+ *
+ * Without `rate`, a connection sends as soon as it is free. With it, that many requests a second
+ * fall due however the server fares, and latency runs from when each was due, not from when a
+ * connection was free to send it: a stall counts against every request that it delayed.
  *
  * It differs from wrk where the benchmark needs it to: every request sent is awaited and counted,
  * each answer in a pipeline has its own latency, and varying the key costs next to nothing. Any
  * status but 200 and 429 is fatal. The result is one JSON object. */
 #include <inttypes.h>
+#include <math.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
 #include <stdio.h>
 #include <sys/epoll.h>
+#include <sys/prctl.h>
 #include <unistd.h>
 
 #include "base/clock.h"
 #include "base/endpoint.h"
 #include "base/file.h"
+#include "base/list.h"
 #include "base/mem.h"
+#include "base/rng.h"
 
 #define KEY_MARK "#######"
 /* A prime above any number of keys, so that its multiples visit every key. */
@@ -28,57 +37,85 @@
 enum {
     KEY_DIGITS = sizeof KEY_MARK - 1,
     KEYS_MAX = 10000000,
-    CONNECTIONS_MAX = 1000,
+    MARKS_MAX = 1000,
+    CONNECTIONS_MAX = 50000,
     DEPTH_MAX = 128,
+    EVENTS_MAX = 128,
     READ_SIZE = 64 * 1024,
-    LATENCY_MAX_US = 1000000, /* slower answers are recorded as this */
-    SILENCE_MAX_MS = 30000,
+    US_PER_SECOND = 1000000,
+    LATENCY_MAX_US = 4 * US_PER_SECOND, /* slower answers are recorded as this */
+    SILENCE_MAX_US = 30 * US_PER_SECOND,
 };
 
 struct connection {
+    struct list link; /* while it is free */
     int fd;
     uint64_t awaited;
-    int64_t sent_us;
+    int64_t due_us;
     struct buf partial; /* the start of an answer */
 };
 
 struct load {
     struct endpoint server;
-    uint64_t connection_count, depth, keys, duration_ms, requests_max;
+    uint64_t connection_count, depth, keys, skewed, rate, duration_ms, requests_max;
     struct buf batch; /* `depth` requests */
-    size_t request_size, key_offset;
+    size_t request_size;
+    size_t marks[MARKS_MAX], mark_count; /* where the keys go in a request */
 
-    int64_t stop_us;
+    struct connection connections[CONNECTIONS_MAX];
+    struct list free;
+    struct rng rng;
+    int64_t start_us;
     uint64_t next_key, sent, allowed, refused;
-    uint32_t *latencies; /* answers, by microsecond */
+    uint32_t latencies[LATENCY_MAX_US + 1]; /* answers, by microsecond */
 };
 
-static bool parse_count(const char *text, uint64_t max, uint64_t *count, struct error *error)
+static bool parse_option(struct load *load, struct str text, struct error *error)
 {
-    if (str_to_u64(str_from(text), max, count) && *count)
-        return true;
-    return error_set(error, "\"%s\" is not a number from 1 to %" PRIu64, text, max);
+    const struct {
+        const char *name;
+        uint64_t *value;
+        uint64_t min, max;
+    } options[] = {
+        {"connections", &load->connection_count, 1, CONNECTIONS_MAX},
+        {"depth", &load->depth, 1, DEPTH_MAX},
+        {"keys", &load->keys, 1, KEYS_MAX},
+        {"skewed", &load->skewed, 0, 1},
+        {"seed", &load->rng.state, 0, UINT32_MAX},
+        {"rate", &load->rate, 0, UINT32_MAX},
+        {"ms", &load->duration_ms, 1, UINT32_MAX},
+        {"requests", &load->requests_max, 1, UINT32_MAX},
+    };
+    struct str name = str_split(&text, '=');
+    for (size_t i = 0; i < COUNT_OF(options); i++)
+        if (str_equal(name, str_from(options[i].name)))
+            return (str_to_u64(text, options[i].max, options[i].value) &&
+                    *options[i].value >= options[i].min) ||
+                   error_set(error, "%s must be a number from %" PRIu64 " to %" PRIu64,
+                             options[i].name, options[i].min, options[i].max);
+    return error_set(error, "there is no option \"%.*s\"", STR_ARG(name));
 }
 
 static bool parse_arguments(struct load *load, int argc, char **argv, struct error *error)
 {
-    const char *mark = argc == 8 ? strstr(argv[7], KEY_MARK) : NULL;
-    if (!mark)
-        return error_set(error, "usage: load HOST:PORT CONNECTIONS DEPTH KEYS MILLISECONDS "
-                                "REQUESTS TEXT, with " KEY_MARK " in TEXT");
-    if (!endpoint_parse(&load->server, str_from(argv[1]), 0, error) ||
-        !parse_count(argv[2], CONNECTIONS_MAX, &load->connection_count, error) ||
-        !parse_count(argv[3], DEPTH_MAX, &load->depth, error) ||
-        !parse_count(argv[4], KEYS_MAX, &load->keys, error) ||
-        !parse_count(argv[5], UINT32_MAX, &load->duration_ms, error) ||
-        !parse_count(argv[6], UINT32_MAX, &load->requests_max, error))
-        return false;
+    if (argc < 3)
+        return error_set(error, "usage: load HOST:PORT TEXT [NAME=NUMBER...]");
+    load->connection_count = load->depth = load->keys = 1;
+    load->duration_ms = load->requests_max = UINT32_MAX;
+    for (int i = 3; i < argc; i++)
+        if (!parse_option(load, str_from(argv[i]), error))
+            return false;
 
-    load->request_size = strlen(argv[7]);
-    load->key_offset = (size_t)(mark - argv[7]);
+    const char *text = argv[2];
+    for (const char *mark = text; (mark = strstr(mark, KEY_MARK)); mark += KEY_DIGITS) {
+        if (load->mark_count == MARKS_MAX)
+            return error_set(error, "a request may have %d keys at most", MARKS_MAX);
+        load->marks[load->mark_count++] = (size_t)(mark - text);
+    }
+    load->request_size = strlen(text);
     for (uint64_t i = 0; i < load->depth; i++)
-        buf_add(&load->batch, str_from(argv[7]));
-    return true;
+        buf_add(&load->batch, str_from(text));
+    return endpoint_parse(&load->server, str_from(argv[1]), 0, error);
 }
 
 static bool open_connection(struct connection *connection, const struct endpoint *server,
@@ -96,21 +133,47 @@ static bool open_connection(struct connection *connection, const struct endpoint
     return true;
 }
 
-static bool send_batch(struct load *load, struct connection *connection, struct error *error)
+static void write_key(struct load *load, char *digits)
 {
-    connection->sent_us = clock_now_us();
-    if (connection->sent_us >= load->stop_us)
-        return true;
-    connection->awaited = MIN(load->depth, load->requests_max - load->sent);
-    load->sent += connection->awaited;
-    for (uint64_t i = 0; i < connection->awaited; i++) {
-        char *digits = load->batch.data + i * load->request_size + load->key_offset;
-        uint64_t key = load->next_key = (load->next_key + KEY_STRIDE) % load->keys;
-        for (size_t place = KEY_DIGITS; place--; key /= 10)
-            digits[place] = (char)('0' + key % 10);
+    uint64_t key = load->next_key = (load->next_key + KEY_STRIDE) % load->keys;
+    if (load->skewed) {
+        double uniform = (double)(rng_next(&load->rng) >> 11) * 0x1p-53;
+        key = (uint64_t)pow((double)load->keys + 1, uniform) - 1;
     }
-    struct str batch = {load->batch.data, connection->awaited * load->request_size};
-    return file_write_all(connection->fd, batch) || error_system(error, "cannot send");
+    for (size_t place = KEY_DIGITS; place--; key /= 10)
+        digits[place] = (char)('0' + key % 10);
+}
+
+/* CLOCK_NEVER once all has been sent. */
+static int64_t next_due_us(const struct load *load, int64_t now_us)
+{
+    int64_t due_us =
+        load->rate ? load->start_us + (int64_t)(load->sent * US_PER_SECOND / load->rate) : now_us;
+    bool is_over = load->sent == load->requests_max ||
+                   due_us - load->start_us >= (int64_t)load->duration_ms * 1000;
+    return is_over ? CLOCK_NEVER : due_us;
+}
+
+static bool send_due(struct load *load, struct error *error)
+{
+    while (!list_is_empty(&load->free)) {
+        int64_t now_us = clock_now_us();
+        int64_t due_us = next_due_us(load, now_us);
+        if (due_us > now_us)
+            break;
+        struct connection *connection =
+            CONTAINER_OF(list_pop(&load->free), struct connection, link);
+        connection->due_us = due_us;
+        connection->awaited = MIN(load->depth, load->requests_max - load->sent);
+        load->sent += connection->awaited;
+        for (uint64_t i = 0; i < connection->awaited; i++)
+            for (size_t j = 0; j < load->mark_count; j++)
+                write_key(load, load->batch.data + i * load->request_size + load->marks[j]);
+        struct str batch = {load->batch.data, connection->awaited * load->request_size};
+        if (!file_write_all(connection->fd, batch))
+            return error_system(error, "cannot send");
+    }
+    return true;
 }
 
 /* Removes a whole answer from `*input`, or returns an empty one. Servers here all send a length. */
@@ -144,7 +207,7 @@ static bool receive(struct load *load, struct connection *connection, struct err
     ssize_t got = recv(connection->fd, space, sizeof space, 0);
     if (got <= 0)
         return got ? error_system(error, "cannot receive") : error_set(error, "the server hung up");
-    int64_t latency_us = clock_now_us() - connection->sent_us;
+    int64_t latency_us = clock_now_us() - connection->due_us;
 
     struct buf joined = connection->partial;
     connection->partial = (struct buf){0};
@@ -166,54 +229,67 @@ static bool receive(struct load *load, struct connection *connection, struct err
     }
     buf_add(&connection->partial, input);
     buf_free(&joined);
-    return ok && (connection->awaited || send_batch(load, connection, error));
+    if (!connection->awaited)
+        list_push(&load->free, &connection->link);
+    return ok && send_due(load, error);
 }
 
-static int percentile_us(const struct load *load, uint64_t percent)
+/* Waits for answers, but not past the time at which a free connection must send. */
+static bool poll_answers(struct load *load, int poller, struct error *error)
+{
+    int64_t now_us = clock_now_us();
+    int64_t due_us = list_is_empty(&load->free) ? CLOCK_NEVER : next_due_us(load, now_us);
+    int64_t wait_us = due_us == CLOCK_NEVER ? SILENCE_MAX_US : MAX(due_us - now_us, 0);
+    struct timespec wait = {wait_us / US_PER_SECOND, wait_us % US_PER_SECOND * 1000};
+    struct epoll_event events[EVENTS_MAX];
+    int count = epoll_pwait2(poller, events, EVENTS_MAX, &wait, NULL);
+    if (count < 0)
+        return error_system(error, "cannot poll");
+    if (!count && due_us == CLOCK_NEVER)
+        return error_set(error, "no answer came");
+    for (int i = 0; i < count; i++)
+        if (!receive(load, events[i].data.ptr, error))
+            return false;
+    return send_due(load, error);
+}
+
+static int quantile_us(const struct load *load, uint64_t per_thousand)
 {
     int us = 0;
-    for (uint64_t seen = load->latencies[0]; seen * 100 < load->sent * percent;)
+    for (uint64_t seen = load->latencies[0]; seen * 1000 < load->sent * per_thousand;)
         seen += load->latencies[++us];
     return us;
 }
 
-static bool run(struct load *load, struct connection *connections, struct error *error)
+static bool run(struct load *load, struct error *error)
 {
     int poller = epoll_create1(0);
-    for (size_t i = 0; i < load->connection_count; i++)
-        if (!open_connection(&connections[i], &load->server, poller, error))
+    list_init(&load->free);
+    for (size_t i = 0; i < load->connection_count; i++) {
+        if (!open_connection(&load->connections[i], &load->server, poller, error))
             return false;
-
-    int64_t start_us = clock_now_us();
-    load->stop_us = start_us + (int64_t)load->duration_ms * 1000;
-    for (size_t i = 0; i < load->connection_count; i++)
-        if (!send_batch(load, &connections[i], error))
-            return false;
-    while (load->allowed + load->refused < load->sent) {
-        struct epoll_event events[CONNECTIONS_MAX];
-        int count = epoll_wait(poller, events, CONNECTIONS_MAX, SILENCE_MAX_MS);
-        if (count <= 0)
-            return count ? error_system(error, "cannot poll") : error_set(error, "no answer came");
-        for (int i = 0; i < count; i++)
-            if (!receive(load, events[i].data.ptr, error))
-                return false;
+        list_push(&load->free, &load->connections[i].link);
     }
 
-    int64_t elapsed_us = clock_now_us() - start_us;
+    prctl(PR_SET_TIMERSLACK, 1); /* or each paced request would be up to 50 us late */
+    load->start_us = clock_now_us();
+    while (load->allowed + load->refused < load->sent ||
+           next_due_us(load, clock_now_us()) != CLOCK_NEVER)
+        if (!poll_answers(load, poller, error))
+            return false;
+
     printf("{\"allowed\":%" PRIu64 ",\"refused\":%" PRIu64 ",\"elapsed_us\":%" PRId64
-           ",\"p50_us\":%d,\"p99_us\":%d}\n",
-           load->allowed, load->refused, elapsed_us, percentile_us(load, 50),
-           percentile_us(load, 99));
+           ",\"p50_us\":%d,\"p99_us\":%d,\"p999_us\":%d}\n",
+           load->allowed, load->refused, clock_now_us() - load->start_us, quantile_us(load, 500),
+           quantile_us(load, 990), quantile_us(load, 999));
     return true;
 }
 
 int main(int argc, char **argv)
 {
-    static uint32_t latencies[LATENCY_MAX_US + 1];
-    static struct connection connections[CONNECTIONS_MAX];
-    static struct load load = {.latencies = latencies};
+    static struct load load;
     struct error error;
-    if (parse_arguments(&load, argc, argv, &error) && run(&load, connections, &error))
+    if (parse_arguments(&load, argc, argv, &error) && run(&load, &error))
         return EXIT_SUCCESS;
     fprintf(stderr, "load: %s\n", error.message);
     return EXIT_FAILURE;

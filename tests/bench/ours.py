@@ -6,7 +6,8 @@ import time
 from typing import Any
 
 import psutil
-from contender import KEY, LIMIT, Contender, Figures, Settings, family, verify
+from contender import Contender, Figures, Settings, family, reach, verify
+from workloads import DIGITS
 
 from harness import Nodes, Postgres, Redis, new_key, wait_until
 from harness.counters import total_charged
@@ -21,7 +22,7 @@ class Sentinel(Contender):
         settings: Settings,
         mode: str = "shared",
         method: str = "GET",
-        algorithm: str = "sliding",
+        algorithm: str | None = None,
         **flags: Any,
     ) -> None:
         super().__init__(settings)
@@ -31,14 +32,14 @@ class Sentinel(Contender):
         self.database = self.postgres.create_database() if self.postgres else None
         self.audit = "counts" if mode == "local" or not self.postgres else settings.audit
 
-        self.key, entry = new_key(client="api")
-        limit = dict(limit=LIMIT, window=f"{settings.window_s}s", per="key", algorithm=algorithm)
-        counting = "local" if mode == "local" else "shared"
-        client = {"counting": counting, "audit": self.audit, "limits": [limit]}
+        many = settings.job.clients
+        self.key, entry = new_key(role="gateway") if many else new_key(client="api")
+        client = self.policy(algorithm or settings.job.algorithm)
+        clients = dict.fromkeys(self.spell_keys(many) if many else ["api"], client)
         self.node = stack.enter_context(Nodes()).start(
-            {"clients": {"api": client}, "keys": {"bench": entry}},
+            json.dumps({"clients": clients, "keys": {"bench": entry}}),
             no_auth=False,
-            redis=self.redis and self.redis.url,
+            redis=self.redis and Redis.url_via(reach(stack, settings, self.redis)),
             postgres=self.database and self.database.url,
             **flags,
         )
@@ -47,13 +48,37 @@ class Sentinel(Contender):
             self.redis.kill()
             self.node.wait_mode("fallback")
 
+    def spell_keys(self, count: int) -> list[str]:
+        return [self.settings.job.key.replace(DIGITS, f"{n:07}") for n in range(count)]
+
+    def policy(self, algorithm: str) -> dict[str, Any]:
+        job = self.settings.job
+        # A bucket that drained during the run could not be verified.
+        size = {"limit": 1, "burst": job.limit} if algorithm == "bucket" else {"limit": job.limit}
+        rule = size | {"per": "client" if job.clients else "key", "algorithm": algorithm}
+        limits = [rule | {"window": f"{window_s}s"} for window_s in self.settings.windows_s]
+        if len(limits) > 1:
+            limits = [limit | {"name": f"per-{limit['window']}"} for limit in limits]
+        policy = {
+            "counting": "local" if self.mode == "local" else "shared",
+            "audit": self.audit,
+            "limits": limits,
+        }
+        keys = enumerate(self.spell_keys(job.overrides))
+        overrides = {key: {"default": job.limit + n} for n, key in keys}
+        return policy | ({"overrides": overrides} if overrides else {})
+
     def request(self) -> str:
+        job = self.settings.job
+        check = {"client": job.key} if job.clients else {"client": "api", "key": job.key}
         headers = f"Host: bench\r\nAuthorization: Bearer {self.key}\r\n"
-        if self.method == "GET":
-            return f"GET /v1/check?client=api&key={KEY} HTTP/1.1\r\n{headers}\r\n"
-        body = json.dumps({"client": "api", "key": KEY}, separators=(",", ":"))
+        if self.method == "GET" and job.batch == 1:
+            query = "&".join(f"{name}={value}" for name, value in check.items())
+            return f"GET /v1/check?{query} HTTP/1.1\r\n{headers}\r\n"
+        path = "/v1/check" if job.batch == 1 else "/v1/checks"
+        body = json.dumps(check if job.batch == 1 else [check] * job.batch, separators=(",", ":"))
         headers += f"Content-Type: application/json\r\nContent-Length: {len(body)}\r\n"
-        return f"POST /v1/check HTTP/1.1\r\n{headers}\r\n{body}"
+        return f"POST {path} HTTP/1.1\r\n{headers}\r\n{body}"
 
     def processes(self) -> dict[str, list[psutil.Process]]:
         groups = {"server": [psutil.Process(self.node.pid)]}
@@ -70,9 +95,13 @@ class Sentinel(Contender):
         wait_until(lambda: not self.node.status()["audit"]["pending"], "the audit", timeout_s=300)
         return {"audit_lag_ms": (time.monotonic() - start) * 1000}
 
+    def verify_redis(self, redis: Redis) -> None:
+        limit_count = self.settings.job.limit_count
+        verify("Redis counted", total_charged(redis), self.admitted * limit_count)
+
     def verify_run(self) -> None:
         if self.redis and self.mode == "shared":
-            verify("Redis counted", total_charged(self.redis), self.admitted)
+            self.verify_redis(self.redis)
 
     def verify_end(self) -> None:
         if self.redis and self.mode == "fallback":
@@ -80,10 +109,12 @@ class Sentinel(Contender):
             self.node.wait_mode("shared")
         self.node.stop()  # which charges what is owed, and ships what is pending
         if self.redis:
-            verify("Redis counted", total_charged(self.redis), self.admitted)
+            self.verify_redis(self.redis)
         if self.database:
-            query = "SELECT sum(allowed) FROM sentinel.usage WHERE source = %s"
-            verify("the audit counted", self.database.value(query, [self.mode]), self.admitted)
+            query = "SELECT sum(allowed), sum(denied) FROM sentinel.usage WHERE source = %s"
+            ((allowed, denied),) = self.database.sql(query, [self.mode])
+            verify("the audit's count of admissions is", allowed, self.admitted)
+            verify("the audit's count of refusals is", denied, self.refused)
         if self.database and self.audit == "decisions":
             rows = self.database.value("SELECT count(*) FROM sentinel.decisions")
-            verify("the audit's rows number", rows, self.admitted)
+            verify("the audit's rows number", rows, self.admitted + self.refused)

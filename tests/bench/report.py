@@ -4,7 +4,8 @@ import statistics
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from contender import WORKLOADS, Figures, is_of
+from contender import Figures, is_of
+from workloads import VARIATIONS, WORKLOADS
 
 # By case (a workload, or "capacity"), then by subject (a contender, or what was sized).
 Rounds = dict[str, dict[str, list[Figures]]]
@@ -12,15 +13,19 @@ Medians = dict[str, dict[str, Figures]]
 
 COLUMNS = {
     "per_second": ("Checks/s", ",.0f"),
+    "lead": ("÷ best peer", ".2f"),
     "spread_percent": ("Range", ".0f"),
     "p50_us": ("p50 µs", ",.0f"),
     "p99_us": ("p99 µs", ",.0f"),
+    "p999_us": ("p99.9 µs", ",.0f"),
+    "refused_percent": ("Refused %", ".0f"),
     "server_cpu_us": ("Server CPU", ".2f"),
     "redis_cpu_us": ("Redis CPU", ".2f"),
     "worker_cpu_us": ("Worker CPU", ".2f"),
     "postgres_cpu_us": ("PostgreSQL CPU", ".2f"),
     "audit_lag_ms": ("Audit lag ms", ",.0f"),
 }
+SHARED_PEERS = "nginx-lua", "flexible"
 LEGEND = """\
 Medians. CPU is in µs a check. Range is from the slowest round to the fastest, in per cent of the
 median. Audit lag is from the last answer until PostgreSQL has every row. x2 means two workers."""
@@ -44,7 +49,7 @@ def targets() -> Iterator[Target]:
     speedups = {"hot": 2.5, "many": 2, "hot-piped": 10, "many-piped": 5}
     for subject in "sentinel-get", "sentinel-post", "sentinel-strict":
         for case, speedup in speedups.items():
-            yield Target(case, subject, "per_second", speedup, ["nginx-lua", "flexible"])
+            yield Target(case, subject, "per_second", speedup, SHARED_PEERS)
         for case in "hot", "many":
             yield Target(case, subject, "redis_cpu_us", 1 / 3, ["nginx-lua"])
         yield Target("single", subject, "p99_us", 1000)
@@ -58,7 +63,8 @@ def targets() -> Iterator[Target]:
         yield Target(case, "sentinel-cluster", "per_second", 0.7, ["sentinel-get"])
     yield Target("capacity", "memory", "resident_mb", 128)
     yield Target("capacity", "recovery", "resume_ms", 2500)
-    yield Target("capacity", "drain", "per_second", 400_000)
+    for subject in "drain", "drain-clients":
+        yield Target("capacity", subject, "per_second", 400_000)
     yield Target("capacity", "trend", "time_ms", 100)
     yield Target("capacity", "policy-change", "time_ms", 50)
     yield Target("capacity", "dashboard", "time_ms", 500)
@@ -86,13 +92,42 @@ def table(title: str, head: Sequence[str], rows: Iterable[Sequence[str]], text_c
     return f"### {title}\n\n" + "".join(f"| {line} |\n" for line in lines)
 
 
-def workload_table(title: str, results: dict[str, Figures]) -> str:
-    shown = {k: v for k, v in COLUMNS.items() if any(k in figures for figures in results.values())}
-    rows = (
-        [who, *(format(figures[k], spec) if k in figures else "" for k, (_, spec) in shown.items())]
-        for who, figures in sorted(results.items(), key=lambda item: -item[1]["per_second"])
+def figures_table(title: str, head: list[str], rows: list[tuple[list[str], Figures]]) -> str:
+    """Each row has its text under `head`, and then those figures that any row has."""
+    shown = {k: v for k, v in COLUMNS.items() if any(figures.get(k) for _, figures in rows)}
+    cells = (
+        text + [format(figures[k], spec) if k in figures else "" for k, (_, spec) in shown.items()]
+        for text, figures in rows
     )
-    return table(title, ["Contender", *(heading for heading, _ in shown.values())], rows, 1)
+    return table(title, [*head, *(heading for heading, _ in shown.values())], cells, len(head))
+
+
+def fastest_first(results: dict[str, Figures]) -> list[tuple[str, Figures]]:
+    return sorted(results.items(), key=lambda item: -item[1]["per_second"])
+
+
+def best_peer(results: dict[str, Figures]) -> str | None:
+    """Of those that count in Redis."""
+    return next((who for who, _ in fastest_first(results) if is_of(who, SHARED_PEERS)), None)
+
+
+def workload_table(title: str, results: dict[str, Figures]) -> str:
+    rows = [([who], figures) for who, figures in fastest_first(results)]
+    return figures_table(title, ["Contender"], rows)
+
+
+def variations_table(medians: Medians, paced: bool) -> str:
+    rows = []
+    for case, workload in VARIATIONS.items():
+        results = medians.get(case, {}) if bool(workload.rate) == paced else {}
+        peer = None if paced else best_peer(results)
+        for who, figures in fastest_first(results):
+            if peer and not is_of(who, SHARED_PEERS):
+                figures = figures | {"lead": figures["per_second"] / results[peer]["per_second"]}
+            rows.append(([workload.title, who], figures))
+    title = "At a fixed rate" if paced else "Variations"
+    title += " (100,000 keys and 128 connections, unless the case says otherwise)"
+    return figures_table(title, ["Case", "Contender"], rows) if rows else ""
 
 
 def judge(target: Target, medians: Medians) -> list[str] | None:
@@ -120,6 +155,7 @@ def judge(target: Target, medians: Medians) -> list[str] | None:
 
 def markdown(medians: Medians) -> str:
     parts = [workload_table(w.title, medians[c]) for c, w in WORKLOADS.items() if c in medians]
+    parts += filter(None, (variations_table(medians, paced) for paced in (False, True)))
     if parts:
         parts.insert(0, LEGEND + "\n")
     if rows := [row for target in targets() if (row := judge(target, medians))]:

@@ -14,15 +14,19 @@ import sys
 from pathlib import Path
 
 import psutil
-from contender import LIMIT, Contender, Settings, family, verify
+from contender import Contender, Settings, family, reach, verify
+from workloads import LIMIT
 
 from harness import ROOT, Client, HAProxy, Redis, Service
 
 SOURCES = Path(__file__).parent / "peers"
 
+# A count past the limit is of refusals, which rate-limiter-flexible does not take back.
 SUM_OF_VALUES = """
 local sum = 0
-for _, key in ipairs(redis.call("KEYS", "*")) do sum = sum + redis.call("GET", key) end
+for _, key in ipairs(redis.call("KEYS", "*")) do
+    sum = sum + math.min(redis.call("GET", key), ARGV[1])
+end
 return sum
 """
 
@@ -35,12 +39,12 @@ class Nginx(Service):
             "nginx.conf",
             f"""{main}
             daemon off; pid nginx.pid; worker_processes {workers};
-            events {{ worker_connections 1000; }}
+            events {{ worker_connections 12000; }}
             http {{
                 access_log off; server_tokens off; keepalive_requests 1000000000;
                 {" ".join(f"{kind}_temp_path {kind};" for kind in kinds)}
                 {http}
-                server {{ listen {self.address} reuseport; {server} }}
+                server {{ listen {self.address} reuseport backlog=4096; {server} }}
             }}""",
         )
 
@@ -78,25 +82,29 @@ class RedisRival(Contender):
     def __init__(self, stack: contextlib.ExitStack, settings: Settings) -> None:
         super().__init__(settings)
         self.redis = stack.enter_context(Redis())
+        self.redis_address = reach(stack, settings, self.redis)
 
     def processes(self) -> dict[str, list[psutil.Process]]:
         return {"server": family(self.server), "redis": family(self.redis)}
 
     def verify_run(self) -> None:
-        verify("Redis counted", self.redis.client.eval(SUM_OF_VALUES, 0), self.admitted)
+        job = self.settings.job
+        counted = self.redis.client.eval(SUM_OF_VALUES, 0, job.limit)
+        verify("Redis counted", counted, self.admitted * job.limit_count)
 
 
 class NginxLua(RedisRival):
     def __init__(self, stack: contextlib.ExitStack, settings: Settings, workers: int) -> None:
         super().__init__(stack, settings)
         sha = self.redis.client.script_load((SOURCES / "sliding_window.lua").read_text())
-        host, port = self.redis.address
+        host, port = self.redis_address
+        windows_ms = ", ".join(str(window_s * 1000) for window_s in settings.windows_s)
         main = """load_module /usr/lib/nginx/modules/ndk_http_module.so;
                   load_module /usr/lib/nginx/modules/ngx_http_lua_module.so;"""
         http = f"""init_by_lua_block {{
             package.loaded.check = dofile("{SOURCES}/nginx_check.lua")({{
                 host = "{host}", port = {port}, sha = "{sha}", pool_size = {settings.pool_size},
-                limit = {LIMIT}, window_ms = {settings.window_s * 1000}}})
+                limit = {settings.job.limit}, windows_ms = {{{windows_ms}}}}})
         }}"""
         server = "location = /check { content_by_lua_block { package.loaded.check() } }"
         self.server = stack.enter_context(Nginx(workers, main, http, server))
@@ -106,8 +114,9 @@ class NginxLua(RedisRival):
 class Flexible(RedisRival):
     def __init__(self, stack: contextlib.ExitStack, settings: Settings, workers: int) -> None:
         super().__init__(stack, settings)
+        url, limit = Redis.url_via(self.redis_address), settings.job.limit
         self.server = stack.enter_context(
-            NodeJs(redis=self.redis.url, limit=LIMIT, window_s=settings.window_s, workers=workers)
+            NodeJs(redis=url, limit=limit, windows_s=settings.windows_s, workers=workers)
         )
         self.address = self.server.address
 
