@@ -34,6 +34,7 @@ interface ClientState {
   on_outage: "open" | "closed";
   shadow: boolean;
   audit: "decisions" | "counts";
+  domain?: { rules: number }; // of Envoy; it has no limits of its own
 }
 
 interface Usage extends ClientState {
@@ -41,7 +42,7 @@ interface Usage extends ClientState {
 }
 
 interface Gauge extends ClientState {
-  fullest: Reading | null; // null if it has no limits of its own
+  fullest: Reading | null; // null for a domain
 }
 
 interface Counts {

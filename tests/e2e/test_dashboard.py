@@ -7,7 +7,7 @@ import re
 import pytest
 from selenium.webdriver import ActionChains, Keys
 
-from harness import Client, burst, new_key, wait_until
+from harness import ROOT, Client, burst, new_key, wait_until
 from harness.browser import Browser
 
 LIMIT = '[aria-label="Limit default"]'
@@ -100,6 +100,15 @@ def test_each_kind_of_limit_is_put_in_its_own_words(nodes, browser):
         "9,000 tokens per calendar month, on this node",
         "4 at a time, for each key",
     ]
+
+
+def test_an_envoy_domain_is_shown_without_limits(nodes, browser):
+    sign_in_as_admin(browser, nodes.start(envoy_config=ROOT / "examples/envoy/config"))
+    browser.wait_text(r"Envoy domain, \d+ rules")
+    browser.click("edge")
+    browser.wait_text(r"An Envoy domain with \d+ rules")
+    browser.click("Policy")
+    browser.wait_text("Its rules are in the --envoy-config files")
 
 
 def test_trends_match_sql_over_10_15_and_30_days(nodes, redis, database, browser):

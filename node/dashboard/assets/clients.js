@@ -2,7 +2,7 @@
 
 import { call } from "./api.js";
 import { absent, empty, field, h, heading, input, quiet, select, table, tag } from "./dom.js";
-import { number, quota } from "./format.js";
+import { number, plural, quota } from "./format.js";
 import { fullness } from "./live.js";
 import { filters, panel, valuesOf } from "./panel.js";
 import { currentPlace, link, remember } from "./router.js";
@@ -26,8 +26,8 @@ const title = ({ client, source, on_outage: onOutage, shadow }) => [
 ];
 
 /** @param {Gauge} gauge */
-function limit({ fullest, source }) {
-  if (!fullest) return quiet("None of its own");
+function limit({ fullest, source, domain }) {
+  if (!fullest) return domain && quiet(`Envoy domain, ${plural(domain.rules, "rule")}`);
   const isShare = fullest.used !== null && source !== "shared";
   return [quota(fullest), isShare && quiet(", on this node")];
 }

@@ -71,7 +71,7 @@ export const mark = (tone, text) => h("span", { class: `mark ${tone}` }, text);
 export const quiet = (text) => h("span", { class: "quiet" }, text);
 export const absent = () => h("span", { class: "quiet absent" }, "–");
 /** @param {Child} text */
-export const tag = (text) => h("span", { class: "tag" }, text);
+export const tag = (text) => [" ", h("span", { class: "tag" }, text)];
 /**
  * Users' text, which must not reorder its neighbours.
  * @param {string | null} text

@@ -135,14 +135,13 @@ function limitsEditor(limits) {
   limits.forEach(addRow);
   return {
     element: h("section", { class: "card" }, h("h3", {}, "Limits"), list, add),
-    read: () => rows.size
-      ? [...rows].map(([row, read], i) => read((row.name = `limits[${i}]`))) : undefined,
+    read: () => [...rows].map(([row, read], i) => read((row.name = `limits[${i}]`))),
   };
 }
 
 /** @param {Fields} policy */
 function policyEditor(policy, disabled = false) {
-  const limits = limitsEditor(policy.limits ?? []);
+  const limits = limitsEditor(policy.limits);
   const [behaviour, sizes] = [BEHAVIOUR, SIZES].map((specs) => group(specs, policy));
   return {
     element: h("fieldset", { class: "stack policy", disabled }, limits.element,
@@ -209,6 +208,10 @@ export function policyView(who, name) {
     return { policy: await response.json().catch(noAnswer), headers: response.headers };
   }
   return panel({ subject: "The policy", load, render({ policy, headers }) {
+    if (policy.domain) {
+      return notice("info", "This is an Envoy domain.", "Its rules are in the --envoy-config " +
+        "files, and its settings under domains in the policy file.");
+    }
     const whyNot = headers.get("Sentinel-Owner") === "file"
       ? "The node's policy file owns this client. Edit that file, and the node reloads it."
       : who.role !== "admin" && "Changes need the admin token.";

@@ -2,7 +2,7 @@
 
 import { call, clientPath } from "./api.js";
 import { empty, field, fill, h, input, mark, meter, notice, quiet } from "./dom.js";
-import { number, percent, quota, span } from "./format.js";
+import { number, percent, plural, quota, span } from "./format.js";
 import { filters, panel, valuesOf } from "./panel.js";
 
 const NEAR = 0.8;
@@ -77,9 +77,10 @@ export function liveView(name) {
       offerLookup(usage);
       return h("div", { class: "stack" }, h("div", { class: "stack", role: "status" },
         explain(usage)),
-      usage.limits.length
-        ? h("div", { class: "grid" }, usage.limits.map((each) => limitCard(each, usage)))
-        : empty("This client has no limits of its own."));
+      usage.domain
+        ? empty(`An Envoy domain with ${plural(usage.domain.rules, "rule")}.`,
+          "Each descriptor is counted apart; see Decisions.")
+        : h("div", { class: "grid" }, usage.limits.map((each) => limitCard(each, usage))));
     },
   });
   return h("section", { class: "stack" },
