@@ -3,6 +3,7 @@
 #include <assert.h>
 #include <endian.h>
 
+#include "audit/events.h"
 #include "base/frame.h"
 #include "base/mem.h"
 
@@ -45,10 +46,10 @@ static void empty(struct buf *column)
 
 static void each_column(struct batch_writer *batch, void (*apply)(struct buf *))
 {
-    struct buf *columns[] = {&batch->sizes,         &batch->first_ids,     &batch->times_ms,
-                             &batch->allowed,       &batch->unit_counts,   &batch->costs,
-                             &batch->labels,        &batch->label_lengths, &batch->details,
-                             &batch->detail_lengths};
+    struct buf *columns[] = {&batch->sizes,          &batch->first_ids,     &batch->times_ms,
+                             &batch->allowed,        &batch->unit_counts,   &batch->costs,
+                             &batch->labels,         &batch->label_lengths, &batch->details,
+                             &batch->detail_lengths, &batch->waits_ms,      &batch->events};
     for (size_t i = 0; i < COUNT_OF(columns); i++)
         apply(columns[i]);
 }
@@ -62,6 +63,7 @@ static bool continues_run(const struct batch_writer *batch, const struct record 
 {
     const struct record *run = &batch->run;
     if (!batch->decisions || record->at_ms != run->at_ms || record->allowed != run->allowed ||
+        record->waited_ms != run->waited_ms ||
         memcmp(record->id, batch->next_id, RECORD_ID_SIZE) != 0 ||
         !labels_equal(&record->labels, &run->labels) || !str_equal(record->reason, run->reason))
         return false;
@@ -87,6 +89,7 @@ static void start_run(struct batch_writer *batch, const struct record *record)
     COLUMN_ADD(&batch->sizes, uint32_t, 0);
     COLUMN_ADD(&batch->times_ms, int64_t, record->at_ms);
     COLUMN_ADD(&batch->allowed, protobuf_c_boolean, record->allowed);
+    COLUMN_ADD(&batch->waits_ms, uint32_t, record->waited_ms);
     COLUMN_ADD(&batch->unit_counts, uint32_t, (uint32_t)labels->unit_count);
     buf_add(&batch->first_ids, (struct str){(const char *)record->id, RECORD_ID_SIZE});
     memcpy(batch->next_id, record->id, RECORD_ID_SIZE);
@@ -102,6 +105,7 @@ static void start_run(struct batch_writer *batch, const struct record *record)
     struct record *run = &batch->run;
     run->at_ms = record->at_ms;
     run->allowed = record->allowed;
+    run->waited_ms = record->waited_ms;
     run->costs = (const uint64_t *)(batch->costs.data + batch->costs.len) - labels->unit_count;
     run->labels.client = add_label(batch, labels->client);
     run->labels.caller = add_label(batch, labels->caller);
@@ -124,6 +128,12 @@ void batch_writer_add(struct batch_writer *batch, const struct record *record)
     buf_add(&batch->details, record->request_id);
     COLUMN_ADD(&batch->detail_lengths, uint32_t, (uint32_t)record->key.len);
     COLUMN_ADD(&batch->detail_lengths, uint32_t, (uint32_t)record->request_id.len);
+}
+
+void batch_writer_add_event(struct batch_writer *batch, struct str event)
+{
+    buf_add(&batch->events, event);
+    batch->event_count++;
 }
 
 /* One block, which borrows from the total. */
@@ -161,13 +171,14 @@ static Journal__Total *total_message(const struct total *total)
 
 static void lend_runs(const struct batch_writer *batch, Journal__Batch *message)
 {
-    message->decisions = batch->decisions;
+    message->decisions = batch->decisions + batch->event_count;
     message->first_ids = to_bytes(buf_str(&batch->first_ids));
     message->labels = to_bytes(buf_str(&batch->labels));
     message->details = to_bytes(buf_str(&batch->details));
     COLUMN_LEND(message, sizes, &batch->sizes);
     COLUMN_LEND(message, times_ms, &batch->times_ms);
     COLUMN_LEND(message, allowed, &batch->allowed);
+    COLUMN_LEND(message, waits_ms, &batch->waits_ms);
     COLUMN_LEND(message, unit_counts, &batch->unit_counts);
     COLUMN_LEND(message, costs, &batch->costs);
     COLUMN_LEND(message, label_lengths, &batch->label_lengths);
@@ -199,6 +210,7 @@ uint64_t batch_writer_encode(struct batch_writer *batch, struct tally *tally,
     size_t start = frame_begin(out);
     char *payload = buf_reserve(out, journal__batch__get_packed_size(&message));
     out->len += journal__batch__pack(&message, (uint8_t *)payload);
+    buf_add(out, buf_str(&batch->events));
     frame_end(out, start);
 
     for (size_t i = 0; tally && i < message.n_totals; i++) {
@@ -206,7 +218,7 @@ uint64_t batch_writer_encode(struct batch_writer *batch, struct tally *tally,
         tally_remove(tally, CONTAINER_OF(tally->totals.next, struct total, link));
     }
     each_column(batch, empty);
-    batch->decisions = 0;
+    batch->decisions = batch->event_count = 0;
     return message.decisions;
 }
 
@@ -234,7 +246,8 @@ static bool is_consistent(const Journal__Batch *batch)
 {
     size_t runs = batch->n_sizes;
     if (batch->first_ids.len != runs * RECORD_ID_SIZE || batch->n_times_ms != runs ||
-        batch->n_allowed != runs || batch->n_unit_counts != runs || !is_time(batch->written_ms))
+        batch->n_allowed != runs || batch->n_waits_ms != runs || batch->n_unit_counts != runs ||
+        !is_time(batch->written_ms))
         return false;
     for (size_t i = 0; i < runs; i++)
         if (!batch->sizes[i] || !is_unit_count(batch->unit_counts[i]) ||
@@ -246,6 +259,9 @@ static bool is_consistent(const Journal__Batch *batch)
             total->n_refusals != total->n_refused_keys || !is_time(total->minute_ms))
             return false;
     }
+    for (size_t i = 0; i < batch->n_events; i++)
+        if (!event_is_consistent(batch->events[i]))
+            return false;
     return batch->n_costs == sum(batch->unit_counts, runs) &&
            batch->n_label_lengths == RUN_LABELS * runs + batch->n_costs &&
            batch->labels.len == sum(batch->label_lengths, batch->n_label_lengths) &&
@@ -294,6 +310,7 @@ uint32_t batch_reader_next_run(struct batch_reader *reader)
     record->id = memcpy(reader->id, batch->first_ids.data + run * RECORD_ID_SIZE, RECORD_ID_SIZE);
     record->at_ms = batch->times_ms[run];
     record->allowed = batch->allowed[run];
+    record->waited_ms = batch->waits_ms[run];
     record->labels.client = take_label(reader);
     record->labels.caller = take_label(reader);
     record->labels.source = take_label(reader);

@@ -9,9 +9,11 @@ enum { BATCH_VERSION = 1 };
 /* The runs of the next batch. A zeroed one is empty, and its memory is used again for each batch.
  */
 struct batch_writer {
-    struct buf sizes, first_ids, times_ms, allowed, unit_counts, costs;
+    struct buf sizes, first_ids, times_ms, allowed, waits_ms, unit_counts, costs;
     struct buf labels, label_lengths, details, detail_lengths;
     uint64_t decisions;
+    struct buf events;
+    uint64_t event_count;
 
     /* What a decision must match to join the last run. Its text points into `labels`. */
     struct record run;
@@ -21,17 +23,20 @@ struct batch_writer {
 
 void batch_writer_free(struct batch_writer *batch);
 void batch_writer_add(struct batch_writer *batch, const struct record *record);
+/* Takes the output of event_encode(). */
+void batch_writer_add_event(struct batch_writer *batch, struct str event);
 
 /* No less than its runs will take on disk. */
 static inline size_t batch_writer_size(const struct batch_writer *batch)
 {
     return batch->details.len + batch->detail_lengths.len + batch->labels.len +
-           batch->label_lengths.len + 3 * batch->first_ids.len + 2 * batch->costs.len;
+           batch->label_lengths.len + 3 * batch->first_ids.len + 2 * batch->costs.len +
+           batch->events.len;
 }
 
 /* Appends one frame to `out`, and returns how many decisions it holds. The frame has the fields of
- * `head`, all the runs, and, unless `tally` is NULL, as many totals as surely fit. What is written
- * leaves the batch and the tally. */
+ * `head`, all the runs and events, and, unless `tally` is NULL, as many totals as surely fit. What
+ * is written leaves the batch and the tally. */
 uint64_t batch_writer_encode(struct batch_writer *batch, struct tally *tally,
                              const Journal__Batch *head, struct buf *out);
 

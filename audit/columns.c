@@ -32,16 +32,25 @@ void columns_add_number(struct columns *columns, uint64_t number)
     buf_add_decimal(next_cell(columns), number);
 }
 
-bool columns_send(struct columns *columns, struct postgres *postgres, const char *sql,
-                  struct error *error)
+PGresult *columns_query(struct columns *columns, struct postgres *postgres, const char *sql,
+                        struct error *error)
 {
-    assert(columns->cell_count % columns->width == 0);
-    if (!columns->cell_count)
-        return true;
+    assert(columns->cell_count && columns->cell_count % columns->width == 0);
     const char *values[COLUMNS_MAX];
     for (size_t i = 0; i < columns->width; i++) {
         memcpy(buf_reserve(&columns->arrays[i], sizeof "}"), "}", sizeof "}");
         values[i] = columns->arrays[i].data;
     }
-    return postgres_run(postgres, sql, (struct postgres_params){values, columns->width}, error);
+    return postgres_query(postgres, sql, (struct postgres_params){values, columns->width}, error);
+}
+
+bool columns_send(struct columns *columns, struct postgres *postgres, const char *sql,
+                  struct error *error)
+{
+    if (!columns->cell_count)
+        return true;
+    PGresult *result = columns_query(columns, postgres, sql, error);
+    bool ok = result != NULL;
+    PQclear(result);
+    return ok;
 }

@@ -39,7 +39,9 @@ static const char warnings_sql[] =
     " UNION ALL"
     " (SELECT format('node %s recorded a gap between %s and %s (%s): %s', node,"
     "    date_trunc('second', min(started_at)), date_trunc('second', max(ended_at)), cause,"
-    "    CASE WHEN cause <> 'lost' THEN sum(decisions) || ' decisions are counted but have no row'"
+    "    CASE WHEN cause = 'events_lost'"
+    "      THEN sum(decisions) || ' settlements, renewals or pauses are missing'"
+    "      WHEN cause <> 'lost' THEN sum(decisions) || ' decisions are counted but have no row'"
     "      ELSE coalesce(nullif(sum(decisions), 0)::text, 'some') || ' decisions are missing' END)"
     "  FROM sentinel.gaps WHERE minute < $2 AND ended_at >= $1"
     "  GROUP BY node, cause ORDER BY node, cause)";

@@ -9,6 +9,8 @@
 #include <unistd.h>
 
 #include "audit/batch.h"
+#include "audit/events.h"
+#include "base/bytes.h"
 #include "base/file.h"
 #include "base/frame.h"
 #include "base/log.h"
@@ -21,7 +23,7 @@ enum {
     TOTALS_FLUSHED_AT = 10000,
 };
 
-enum gap_cause { GAP_JOURNAL_FULL, GAP_DISK_ERROR, GAP_CAUSE_COUNT };
+enum gap_cause { GAP_JOURNAL_FULL, GAP_DISK_ERROR, GAP_EVENTS_LOST, GAP_CAUSE_COUNT };
 
 struct journal {
     const char *node;
@@ -40,6 +42,8 @@ struct journal {
 
     enum journal_detail detail;
     struct batch_writer batch;
+    struct buf events; /* encoded, each a run; those before `events_at` have been written */
+    size_t events_at;
     struct tally tally;
     int64_t tally_full_ms; /* when it last had room */
     Journal__Gap gaps[GAP_CAUSE_COUNT];
@@ -148,21 +152,48 @@ static void write_batch(struct journal *journal, bool with_totals, bool last)
     write_frame(journal);
 }
 
+static bool has_totals(const struct journal *journal)
+{
+    return tally_size(&journal->tally) || journal->gaps[GAP_EVENTS_LOST].decisions;
+}
+
 static void write_totals(struct journal *journal)
 {
-    while (tally_size(&journal->tally) && takes_totals(journal))
+    while (has_totals(journal) && takes_totals(journal))
         write_batch(journal, true, false);
+}
+
+static bool is_batch_full(const struct journal *journal)
+{
+    return batch_writer_size(&journal->batch) >= journal->segment_size / BATCHES_PER_SEGMENT_MIN;
+}
+
+/* Writes the runs, and as many events as fit beside them. */
+static void write_events(struct journal *journal)
+{
+    struct buf *events = &journal->events;
+    struct bytes_reader reader = {str_skip(buf_str(events), journal->events_at), false};
+    while (reader.rest.len && !is_batch_full(journal))
+        batch_writer_add_event(&journal->batch, bytes_read_run(&reader));
+    journal->events_at = events->len - reader.rest.len;
+    if (journal->events_at >= reader.rest.len) { /* so that moving the rest is paid for */
+        buf_drop(events, journal->events_at);
+        journal->events_at = 0;
+    }
+    write_batch(journal, false, false);
 }
 
 void journal_flush(struct journal *journal)
 {
+    while (journal->events.len && takes_totals(journal))
+        write_events(journal);
     if (journal->batch.decisions)
         write_batch(journal, false, false);
 }
 
-static void note_gap(struct journal *journal, int64_t at_ms)
+static void note_gap(struct journal *journal, enum gap_cause cause, int64_t at_ms)
 {
-    Journal__Gap *gap = &journal->gaps[is_stuck(journal) ? GAP_DISK_ERROR : GAP_JOURNAL_FULL];
+    Journal__Gap *gap = &journal->gaps[cause];
     if (!gap->decisions++)
         gap->first_ms = at_ms;
     gap->last_ms = at_ms;
@@ -186,7 +217,7 @@ static void count(struct journal *journal, const struct record *record, bool is_
     total_count(total, record, 1);
     journal->decisions++;
     if (is_gap)
-        note_gap(journal, record->at_ms);
+        note_gap(journal, is_stuck(journal) ? GAP_DISK_ERROR : GAP_JOURNAL_FULL, record->at_ms);
     if (!record->allowed && journal->detail == DETAIL_ALL)
         tally_refuse_key(tally, total, record->key, 1);
     if (tally_size(tally) >= TOTALS_FLUSHED_AT)
@@ -207,8 +238,21 @@ void journal_append(struct journal *journal, const struct record *record)
     batch_writer_add(&journal->batch, record);
     journal->decisions++;
     journal->now_ms = record->at_ms;
-    if (batch_writer_size(&journal->batch) >= journal->segment_size / BATCHES_PER_SEGMENT_MIN)
+    if (is_batch_full(journal))
         journal_flush(journal);
+}
+
+void journal_note(struct journal *journal, const struct event *event)
+{
+    if (journal->events.len >= JOURNAL_EVENT_BYTES_MAX) {
+        note_gap(journal, GAP_EVENTS_LOST, event->at_ms);
+        return;
+    }
+    size_t start = bytes_begin_run(&journal->events);
+    event_encode(event, &journal->events);
+    bytes_end_run(&journal->events, start);
+    journal->decisions++;
+    journal->now_ms = event->at_ms;
 }
 
 static void read_progress(struct journal *journal, int64_t now_ms)
@@ -329,6 +373,7 @@ struct journal *journal_open(const struct journal_options *options, int64_t now_
         journal__gap__init(&journal->gaps[i]);
     journal->gaps[GAP_JOURNAL_FULL].cause = (char *)"journal_full";
     journal->gaps[GAP_DISK_ERROR].cause = (char *)"disk_error";
+    journal->gaps[GAP_EVENTS_LOST].cause = (char *)"events_lost";
     if (!lock_directory(journal, error) || !resume(journal, error)) {
         journal_close(journal);
         return NULL;
@@ -344,7 +389,9 @@ void journal_finish(struct journal *journal, int64_t now_ms)
     journal->now_ms = now_ms;
     if (is_stuck(journal))
         write_frame(journal);
-    while (!is_stuck(journal) && tally_size(&journal->tally))
+    while (!is_stuck(journal) && journal->events.len)
+        write_events(journal);
+    while (!is_stuck(journal) && has_totals(journal))
         write_batch(journal, true, false);
     if (!is_stuck(journal))
         write_batch(journal, false, true);
@@ -361,6 +408,7 @@ void journal_close(struct journal *journal)
         close(journal->directory_fd);
     tally_free(&journal->tally);
     batch_writer_free(&journal->batch);
+    buf_free(&journal->events);
     buf_free(&journal->unwritten);
     free(journal->directory);
     free(journal);

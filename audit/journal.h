@@ -13,6 +13,8 @@ enum {
     JOURNAL_TICK_MS = 1000,
     /* Past this many totals in memory, decisions are counted without caller and minute. */
     JOURNAL_TOTALS_MAX = 100000,
+    /* Events cannot be summed. Past this many bytes of them in memory, they are lost. */
+    JOURNAL_EVENT_BYTES_MAX = 64 * 1024 * 1024,
 };
 
 struct journal;
@@ -34,6 +36,8 @@ void journal_close(struct journal *journal);
 void journal_append(struct journal *journal, const struct record *record);
 /* Only counts it. */
 void journal_count(struct journal *journal, const struct record *record);
+/* Records an event. Like counts, events are written up to the cap, and then stay in memory. */
+void journal_note(struct journal *journal, const struct event *event);
 /* Hands what was appended to the kernel, in one write. From then on it survives the process. */
 void journal_flush(struct journal *journal);
 /* Every JOURNAL_TICK_MS: writes counts, tries a failed write again, and takes back freed space. */

@@ -1,4 +1,4 @@
-/* A decision as the audit sees it. All text is borrowed, and is valid UTF-8 without NUL. */
+/* Decisions and events as the audit sees them. Text is borrowed, and is UTF-8 without NUL. */
 #pragma once
 
 #include "base/str.h"
@@ -20,6 +20,20 @@ struct record {
     const uint64_t *costs; /* by unit */
     bool allowed;
     struct str reason; /* empty if the costs were charged */
+    uint32_t waited_ms;
+};
+
+/* What a caller reported after a decision. */
+struct event {
+    enum { EVENT_SETTLEMENT, EVENT_RENEWAL, EVENT_PAUSE } kind;
+    int64_t at_ms;
+    const uint8_t *id;    /* of the decision; NULL for a pause */
+    struct labels labels; /* only a settlement has a source and units */
+
+    int64_t decided_ms;               /* of a settlement, like the next two */
+    const uint64_t *reserved, *costs; /* by unit */
+    int64_t until_ms;                 /* of a renewal or a pause */
+    struct str key, author;           /* of a pause */
 };
 
 static inline bool labels_equal(const struct labels *a, const struct labels *b)

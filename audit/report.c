@@ -72,7 +72,7 @@ static const char outages_sql[] =
 /* A condition on a member has a twin on its group, which spares the unpacking of most groups. */
 static const char decisions_sql[] =
     "WITH found AS ("
-    "  SELECT id, at, node, key, caller, request_id, cost, allowed, source, reason"
+    "  SELECT id, at, node, key, caller, request_id, cost, allowed, source, reason, waited_ms"
     "  FROM sentinel.decision_members WHERE client = $1"
     "    AND ($3::text IS NULL OR caller = $3)"
     "    AND ($4::text IS NULL OR source = $4)"
@@ -87,7 +87,11 @@ static const char decisions_sql[] =
     "      AND (at, id) < (" CURSOR_AT("$13") ", " CURSOR_ID("$13") "))"
     "  ORDER BY at DESC, id DESC LIMIT $2::int + 1)"
     " SELECT json_build_object('client', $1::text,"
-    "  'decisions', " LIST("SELECT * FROM found ORDER BY at DESC, id DESC LIMIT $2") ","
+    "  'decisions', " LIST(
+    "    SELECT id, d.at, d.node, key, d.caller, request_id, coalesce(s.cost, d.cost) AS cost,"
+    "      allowed, d.source, reason, waited_ms, reserved, s.at AS settled_at"
+    "    FROM found d LEFT JOIN sentinel.settlements s USING (id)"
+    "    ORDER BY d.at DESC, id DESC LIMIT $2") ","
     "  'next', (SELECT (extract(epoch FROM at) * 1000)::bigint || '_' || id FROM found"
     "    WHERE (SELECT count(*) FROM found) > $2 ORDER BY at DESC, id DESC OFFSET $2 - 1 LIMIT 1))";
 

@@ -1,5 +1,10 @@
 #include "audit/retention.h"
 
+#include "base/units.h"
+
+/* A settlement's row is what keeps a repeat of it from being billed, so it outlasts its ticket. */
+enum { SETTLEMENTS_KEPT_MIN_MS = 7 * MS_PER_DAY };
+
 #define CUTOFF "(now() - $1::bigint * interval '1 millisecond')"
 
 /* Whole hours go, so that the two tables of counts agree. A bite at a time keeps shipping going. */
@@ -27,10 +32,14 @@ bool retention_apply(struct postgres *postgres, const struct retention *retentio
 {
     int64_t counts_ms = retention->counts_ms;
     int64_t decisions_ms = retention->decisions_ms;
+    int64_t settlements_ms =
+        decisions_ms ? MAX(decisions_ms + MS_PER_DAY, SETTLEMENTS_KEPT_MIN_MS) : 0;
     *finished = true;
     return expire(postgres, EXPIRE("counts_by_minute"), counts_ms, finished, error) &&
            expire(postgres, EXPIRE("counts_by_hour"), counts_ms, finished, error) &&
            expire(postgres, EXPIRE("refusals_by_hour"), decisions_ms, finished, error) &&
+           expire(postgres, EXPIRE("events"), decisions_ms, finished, error) &&
+           expire(postgres, EXPIRE("settlements"), settlements_ms, finished, error) &&
            (!decisions_ms || postgres_run(postgres, "SELECT sentinel.drop_days" CUTOFF,
                                           PARAMS(postgres_number(decisions_ms).text), error));
 }

@@ -6,7 +6,7 @@
 #include "base/mem.h"
 
 enum {
-    FIELD_COUNT = 12,
+    FIELD_COUNT = 13,
     NULL_LENGTH = -1,
     OID_TEXT = 25,
     OID_UUID = 2950,
@@ -134,6 +134,8 @@ void rows_begin_run(struct rows *rows, struct str node, const struct record *rec
     add_field(head, record->labels.source);
     add_optional(head, record->reason);
     add_cost(head, record);
+    add_integer(head, 4, 4);
+    add_integer(head, 4, record->waited_ms);
     rows->current = NULL;
 }
 

@@ -5,7 +5,9 @@
 #include "audit/record.h"
 #include "base/buf.h"
 
-#define ROWS_COPY_SQL "COPY sentinel.decision_groups FROM STDIN (FORMAT binary)"
+#define ROWS_COPY_SQL                                                                              \
+    "COPY sentinel.decision_groups (at, id_block, client, node, caller, allowed, source, reason,"  \
+    " cost, waited_ms, ids, keys, request_ids) FROM STDIN (FORMAT binary)"
 
 struct rows;
 

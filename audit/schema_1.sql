@@ -1,5 +1,5 @@
--- The audit's tables. SQL users read sentinel.decisions, decision(), usage, gaps and journals;
--- the rest may change.
+-- The audit's tables. SQL users read sentinel.decisions, decision(), usage, settlements, renewals,
+-- pauses, gaps and journals; the rest may change.
 
 -- One row for each life of a node.
 CREATE TABLE sentinel.journals (
@@ -36,11 +36,45 @@ CREATE TABLE sentinel.decision_groups (
     cost jsonb NOT NULL,
     ids uuid[] NOT NULL,
     keys text[] COLLATE "C", -- NULL if all are
-    request_ids text[] COLLATE "C"
+    request_ids text[] COLLATE "C",
+    waited_ms integer
 ) PARTITION BY RANGE (at);
 CREATE INDEX ON sentinel.decision_groups (client, at);
 CREATE INDEX ON sentinel.decision_groups (id_block);
 CREATE INDEX ON sentinel.decision_groups USING brin (at);
+
+-- The first settlement of each decision to arrive, which is the one that the counts include.
+CREATE TABLE sentinel.settlements (
+    id uuid PRIMARY KEY,
+    at timestamptz NOT NULL,
+    node text NOT NULL,
+    client text COLLATE "C" NOT NULL,
+    caller text COLLATE "C",
+    source text NOT NULL,
+    decided_at timestamptz NOT NULL,
+    reserved jsonb NOT NULL,
+    cost jsonb NOT NULL
+);
+CREATE INDEX ON sentinel.settlements USING brin (at);
+
+CREATE TABLE sentinel.events (
+    id uuid,
+    at timestamptz NOT NULL,
+    node text NOT NULL,
+    client text COLLATE "C" NOT NULL,
+    caller text COLLATE "C",
+    kind text NOT NULL,
+    until timestamptz NOT NULL,
+    key text COLLATE "C",
+    author text
+);
+CREATE INDEX ON sentinel.events (kind, client, at);
+CREATE INDEX ON sentinel.events USING brin (at);
+
+CREATE VIEW sentinel.renewals AS
+SELECT id, at, node, client, caller, until FROM sentinel.events WHERE kind = 'renewal';
+CREATE VIEW sentinel.pauses AS
+SELECT at, node, client, key, caller, author, until FROM sentinel.events WHERE kind = 'pause';
 
 -- A row for each unit. Decisions are counted in the row of "requests".
 CREATE TABLE sentinel.counts_by_minute (
@@ -116,14 +150,17 @@ SELECT * FROM sentinel.decision_groups,
     LATERAL (SELECT unnest(ids) AS id, unnest(keys) AS key, unnest(request_ids) AS request_id) d;
 
 CREATE VIEW sentinel.decisions AS
-SELECT id, at, node, client, key, caller, request_id, cost, allowed, source, reason
-FROM sentinel.decision_members;
+SELECT id, d.at, d.node, d.client, key, d.caller, request_id, coalesce(s.cost, d.cost) AS cost,
+       allowed, d.source, reason, waited_ms, reserved, s.at AS settled_at
+FROM sentinel.decision_members d LEFT JOIN sentinel.settlements s USING (id);
 
 -- The view cannot use an index for a condition on its ids. This does.
 CREATE FUNCTION sentinel.decision(uuid) RETURNS SETOF sentinel.decisions
 LANGUAGE sql STABLE AS $$
-    SELECT id, at, node, client, key, caller, request_id, cost, allowed, source, reason
-    FROM sentinel.decision_members WHERE id_block = sentinel.id_block($1) AND id = $1
+    SELECT id, d.at, d.node, d.client, key, d.caller, request_id, coalesce(s.cost, d.cost),
+           allowed, d.source, reason, waited_ms, reserved, s.at
+    FROM sentinel.decision_members d LEFT JOIN sentinel.settlements s USING (id)
+    WHERE id_block = sentinel.id_block($1) AND id = $1
 $$;
 
 CREATE VIEW sentinel.usage AS

@@ -114,11 +114,13 @@ void shipment_init(struct shipment *shipment, const struct bookmark *from)
         .gaps = {.width = 5},
     };
     tally_init(&shipment->tally);
+    events_init(&shipment->events);
 }
 
 void shipment_free(struct shipment *shipment)
 {
     columns_free(&shipment->gaps);
+    events_free(&shipment->events);
     tally_free(&shipment->tally);
     rows_free(shipment->rows);
     buf_free(&shipment->node);
@@ -171,6 +173,8 @@ void shipment_add(struct shipment *shipment, const Journal__Batch *batch)
     for (uint32_t size; (size = batch_reader_next_run(&reader));)
         add_run(shipment, &reader, size);
     batch_read_totals(batch, &shipment->tally);
+    for (size_t i = 0; i < batch->n_events; i++)
+        events_add(&shipment->events, batch->node, batch->events[i]);
     for (size_t i = 0; i < batch->n_gaps; i++) {
         const Journal__Gap *gap = batch->gaps[i];
         add_gap(shipment, gap->cause, gap->first_ms, gap->last_ms, gap->decisions);
@@ -242,6 +246,7 @@ static bool deliver(struct postgres *postgres, void *context, struct error *erro
            (shipment->first_row_ms > shipment->last_row_ms ||
             postgres_copy(postgres, ROWS_COPY_SQL, delivery->rows, error)) &&
            columns_send(&shipment->gaps, postgres, gaps_sql, error) &&
+           events_send(&shipment->events, postgres, &delivery->counts, error) &&
            columns_send(&delivery->counts, postgres, counts_sql, error) &&
            columns_send(&delivery->refusals, postgres, refusals_sql, error) &&
            columns_send(&delivery->refusals, postgres, trim_refusals_sql, error);

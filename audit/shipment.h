@@ -5,6 +5,7 @@
 
 #include "audit/batch.h"
 #include "audit/columns.h"
+#include "audit/events.h"
 #include "audit/rows.h"
 #include "audit/segment.h"
 
@@ -29,6 +30,7 @@ struct shipment {
     struct buf node;
     struct rows *rows;
     struct tally tally;
+    struct events events;
     struct columns gaps;
     bool missing; /* bytes were skipped since the last batch */
 };

@@ -72,11 +72,49 @@ void audit_record(struct audit *audit, const struct decision *decision)
         .costs = decision->costs,
         .allowed = decision->allowed,
         .reason = reason_name(decision->reason),
+        .waited_ms = (uint32_t)decision->waited_ms,
     };
     if (client->audits_decisions)
         journal_append(audit->journal, &record);
     else
         journal_count(audit->journal, &record);
+}
+
+void audit_record_amendment(struct audit *audit, const struct amendment *amendment)
+{
+    const struct client *client = amendment->client;
+    struct event event = {
+        .at_ms = clock_now_ms(), .id = amendment->id, .labels = {client->name, amendment->caller}};
+    if (!amendment->renew) {
+        event.kind = EVENT_SETTLEMENT;
+        event.labels.source = source_name(amendment->source);
+        event.labels.units = client->units;
+        event.labels.unit_count = client->unit_count;
+        event.decided_ms = amendment->decided_ms;
+        event.reserved = amendment->reserved;
+        event.costs = amendment->costs;
+        journal_note(audit->journal, &event);
+    } else if (amendment->ticket.len && client->audits_decisions) {
+        event.kind = EVENT_RENEWAL;
+        event.until_ms = event.at_ms + amendment->lease_ms;
+        journal_note(audit->journal, &event);
+    }
+}
+
+void audit_record_pause(struct audit *audit, const struct client *client, struct str key,
+                        struct str caller, struct str author, int64_t for_ms)
+{
+    struct key_hash room;
+    int64_t now_ms = clock_now_ms();
+    struct event event = {
+        .kind = EVENT_PAUSE,
+        .at_ms = now_ms,
+        .labels = {client->name, caller},
+        .until_ms = now_ms + for_ms,
+        .key = key_hasher_apply(&audit->hasher, key, &room),
+        .author = author,
+    };
+    journal_note(audit->journal, &event);
 }
 
 void audit_flush(struct audit *audit)

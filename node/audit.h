@@ -24,6 +24,11 @@ struct audit_options {
 struct audit *audit_open(uv_loop_t *loop, const struct audit_options *options, struct error *error);
 /* Give it every decision. It ignores peeks. */
 void audit_record(struct audit *audit, const struct decision *decision);
+/* Give it every settlement, repeats too, and every renewal. */
+void audit_record_amendment(struct audit *audit, const struct amendment *amendment);
+/* `author` names the key that asked for it. */
+void audit_record_pause(struct audit *audit, const struct client *client, struct str key,
+                        struct str caller, struct str author, int64_t for_ms);
 /* Writes what has been recorded. Call it before any reply is sent; with nothing new it is free. */
 void audit_flush(struct audit *audit);
 

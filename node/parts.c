@@ -146,6 +146,8 @@ static void on_amendment(void *context, const struct amendment *amendment)
 {
     struct node *node = context;
     metrics_record_amendment(&node->metrics, amendment);
+    if (node->audit)
+        audit_record_amendment(node->audit, amendment);
 }
 
 static bool open_store(struct node *node, struct error *error)

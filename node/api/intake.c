@@ -1,7 +1,9 @@
 #include "node/api/intake.h"
 
+#include "node/audit.h"
 #include "node/node.h"
 #include "node/policies.h"
+#include "store/policy/text.h"
 
 static const int statuses[] = {[ENGINE_ACCEPTED] = INTAKE_ACCEPTED,
                                [ENGINE_INVALID] = 400,
@@ -60,6 +62,12 @@ int intake_amend(struct node *node, const struct identity *who, struct amend_req
     return statuses[engine_amend(node->engine, request, done, context, now_us, error)];
 }
 
+static bool check_text(const char *field, struct str text, size_t size_max, struct error *error)
+{
+    return (text.len <= size_max && text_is_valid(text)) ||
+           error_field(error, field, "must be at most %zu bytes of UTF-8 without NUL", size_max);
+}
+
 int intake_pause(struct node *node, const struct identity *who, const struct pause_order *order,
                  pause_fn *done, void *context, int64_t now_us, struct error *error)
 {
@@ -70,8 +78,15 @@ int intake_pause(struct node *node, const struct identity *who, const struct pau
     struct str caller = order->caller;
     if (!bind_caller(who, &caller, error))
         return 403;
-    return statuses[engine_pause(node->engine, client, order->key, order->for_ms, done, context,
-                                 now_us, error)];
+    if (!check_text("key", order->key, POLICY_KEY_MAX, error) ||
+        !check_text("caller", caller, CHECK_LABEL_MAX, error))
+        return 400;
+    enum engine_intake intake =
+        engine_pause(node->engine, client, order->key, order->for_ms, done, context, now_us, error);
+    if (intake == ENGINE_ACCEPTED && node->audit)
+        audit_record_pause(node->audit, client, order->key, caller, who->name,
+                           MIN(order->for_ms, ENGINE_PAUSE_MAX_MS));
+    return statuses[intake];
 }
 
 int intake_explain_fault(enum check_fault fault, struct error *error)
