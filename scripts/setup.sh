@@ -12,7 +12,8 @@ declare -A packages=(
             python3-pytest python3-pytest-xdist python3-selenium"
     [lint]="black clang-format clang-tidy eslint flake8 lua-check mypy node-typescript shellcheck"
     [fuzz]="clang libclang-rt-dev"
-    [bench]="chromium chromium-driver libnginx-mod-http-lua lua-nginx-redis nginx nodejs
+    [bench]="protobuf-compiler python3-grpcio python3-protobuf
+             chromium chromium-driver libnginx-mod-http-lua lua-nginx-redis nginx nodejs
              python3-selenium"
 )
 # Debian 12 has llhttp only as the C sources in a Node.js package.

@@ -103,16 +103,17 @@ class Contender:
     def verify_end(self) -> None:
         """After the last run: checks that cost too much to repeat, or that use the limiter up."""
 
-    def send(
-        self, workload: Workload, seconds: float = 600, requests: int = 2**32 - 1
-    ) -> Figures:
+    def generate(self, workload: Workload, seconds: float, requests: int) -> bytes:
+        """Runs the load generator, and returns its report."""
         names = "connections", "depth", "keys", "skewed", "rate"
         options = {name: getattr(workload, name) for name in names}
         options |= {"ms": seconds * 1000, "requests": requests, "seed": self.admitted}
         command = [self.settings.load, str(self.address), self.request()]
         command += [f"{name}={int(value)}" for name, value in options.items()]
-        result = json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
+        return subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout
 
+    def send(self, workload: Workload, seconds: float = 600, requests: int = 2**32 - 1) -> Figures:
+        result = json.loads(self.generate(workload, seconds, requests))
         job = self.settings.job
         allowed, refused = result["allowed"] * job.batch, result["refused"]
         if refused and job.limit == LIMIT:

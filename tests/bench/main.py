@@ -24,6 +24,7 @@ import chart
 import dashboard
 import report
 from contender import CORES, Contender, Figures, Settings, is_of
+from multiplexed import Envoy, Grpc
 from ours import Sentinel
 from rivals import Flexible, LimitReq, NginxLua, StickTable
 from sharded import Sharded
@@ -45,6 +46,9 @@ CONTENDERS: dict[str, Callable[[contextlib.ExitStack, Settings], Contender]] = {
     f"limit-req-x{CORES}": partial(LimitReq, workers=CORES),
     "stick-table-x1": partial(StickTable, workers=1),
     "sentinel-cluster": Sharded,
+    "sentinel-grpc": Grpc,
+    "sentinel-envoy": partial(Envoy, digits=1),
+    "sentinel-10000-rules": partial(Envoy, digits=4),
     "sentinel-fallback": partial(Sentinel, mode="fallback"),
 }
 MEASUREMENTS = capacity.MEASUREMENTS | {"dashboard": dashboard.measure}

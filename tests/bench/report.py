@@ -61,6 +61,10 @@ def targets() -> Iterator[Target]:
         yield Target(case, "sentinel-fallback", "p99_us", 1, ["sentinel-get"])
     for case in "many", "many-piped":
         yield Target(case, "sentinel-cluster", "per_second", 0.7, ["sentinel-get"])
+    for case in "hot-piped", "many-piped":
+        for subject in "sentinel-grpc", "sentinel-envoy":
+            yield Target(case, subject, "per_second", 4, SHARED_PEERS)
+        yield Target(case, "sentinel-10000-rules", "per_second", 0.9, ["sentinel-envoy"])
     yield Target("capacity", "memory", "resident_mb", 128)
     yield Target("capacity", "recovery", "resume_ms", 2500)
     for subject in "drain", "drain-clients":
