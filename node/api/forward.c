@@ -85,8 +85,8 @@ static bool is_check_field(struct str name)
 }
 
 /* The path's options are a check's query parameters, with slashes between them. */
-static bool parse_path(struct str path, struct http_query *query, struct check_input *input,
-                       const struct refusal **refusal, struct error *error)
+static bool parse_path(struct str path, struct http_query *query, const struct refusal **refusal,
+                       struct error *error)
 {
     struct str client = str_split(&path, '/');
     if (!http_query_parse_path(query, path, error))
@@ -108,7 +108,7 @@ static bool parse_path(struct str path, struct http_query *query, struct check_i
     if (query->count == HTTP_PARAMETERS_MAX)
         return error_set(error, "the path has too many options");
     query->parameters[query->count++] = (struct http_field){STR("client"), client};
-    return check_input_from_query(input, query, error);
+    return true;
 }
 
 static void refuse_bad_key(struct http_reply *reply, const struct client *client, int refusal)
@@ -129,7 +129,8 @@ static int submit(struct node *node, const struct route_call *call, struct error
     struct http_query query;
     struct check_input input;
     const struct refusal *refusal = refusals;
-    if (!parse_path(call->segments[0], &query, &input, &refusal, error))
+    if (!parse_path(call->segments[0], &query, &refusal, error) ||
+        !check_input_from_query(&input, &query, error))
         return 400;
     const struct client *client = NULL;
     status = intake_find_client(node, who, input.client, &client, error);

@@ -81,6 +81,7 @@ class Contender:
     """A limiter and the servers that it needs, which a subclass leaves to an ExitStack to stop."""
 
     address: Address
+    tls = False
 
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
@@ -107,12 +108,19 @@ class Contender:
         """Runs the load generator, and returns its report."""
         names = "connections", "depth", "keys", "skewed", "rate"
         options = {name: getattr(workload, name) for name in names}
-        options |= {"ms": seconds * 1000, "requests": requests, "seed": self.admitted}
+        options |= {
+            "ms": seconds * 1000,
+            "requests": requests,
+            "seed": self.admitted,
+            "tls": self.tls,
+        }
         command = [self.settings.load, str(self.address), self.request()]
         command += [f"{name}={int(value)}" for name, value in options.items()]
         return subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout
 
-    def send(self, workload: Workload, seconds: float = 600, requests: int = 2**32 - 1) -> Figures:
+    def send(
+        self, workload: Workload, seconds: float = 600, requests: int = 2**32 - 1
+    ) -> Figures:
         result = json.loads(self.generate(workload, seconds, requests))
         job = self.settings.job
         allowed, refused = result["allowed"] * job.batch, result["refused"]

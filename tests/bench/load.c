@@ -5,7 +5,8 @@
  * Each of `connections` sends `depth` copies of the request TEXT in one write, and is free again
  * when all are answered. Each "#######" in TEXT becomes a number below `keys`: in a scattered order
  * that visits them all before it repeats one, or with `skewed=1`, the nth about 1/n as often as the
- * first, drawn from `seed`. Sending stops after `ms` or `requests`, whichever comes first.
+ * first, drawn from `seed`. Sending stops after `ms` or `requests`, whichever comes first. With
+ * `tls=1` every handshake is over before the clock starts, and no certificate is verified.
  *
  * Without `rate`, a connection sends as soon as it is free. With it, that many requests a second
  * fall due however the server fares, and latency runs from when each was due, not from when a
@@ -29,6 +30,7 @@
 #include "base/list.h"
 #include "base/mem.h"
 #include "base/rng.h"
+#include "base/tls_session.h"
 
 #define KEY_MARK "#######"
 /* A prime above any number of keys, so that its multiples visit every key. */
@@ -53,16 +55,19 @@ struct connection {
     uint64_t awaited;
     int64_t due_us;
     struct buf partial; /* the start of an answer */
+    struct tls_session *tls;
+    struct buf sealed;
 };
 
 struct load {
     struct endpoint server;
-    uint64_t connection_count, depth, keys, skewed, rate, duration_ms, requests_max;
+    uint64_t connection_count, depth, keys, skewed, tls, rate, duration_ms, requests_max;
     struct buf batch; /* `depth` requests */
     size_t request_size;
     size_t marks[MARKS_MAX], mark_count; /* where the keys go in a request */
 
     struct connection connections[CONNECTIONS_MAX];
+    struct tls_client *tls_client;
     struct list free;
     struct rng rng;
     int64_t start_us;
@@ -81,6 +86,7 @@ static bool parse_option(struct load *load, struct str text, struct error *error
         {"depth", &load->depth, 1, DEPTH_MAX},
         {"keys", &load->keys, 1, KEYS_MAX},
         {"skewed", &load->skewed, 0, 1},
+        {"tls", &load->tls, 0, 1},
         {"seed", &load->rng.state, 0, UINT32_MAX},
         {"rate", &load->rate, 0, UINT32_MAX},
         {"ms", &load->duration_ms, 1, UINT32_MAX},
@@ -133,6 +139,44 @@ static bool open_connection(struct connection *connection, const struct endpoint
     return true;
 }
 
+static bool send_bytes(struct connection *connection, struct str bytes, struct error *error)
+{
+    if (connection->tls) {
+        tls_session_write(connection->tls, bytes);
+        bytes = buf_str(&connection->sealed);
+        connection->sealed.len = 0;
+    }
+    return file_write_all(connection->fd, bytes) || error_system(error, "cannot send");
+}
+
+/* `*bytes` lasts until the next call. */
+static bool receive_bytes(struct connection *connection, struct str *bytes, struct error *error)
+{
+    static char space[READ_SIZE], plain[READ_SIZE + TLS_RECORD_MAX];
+    ssize_t got = recv(connection->fd, space, sizeof space, 0);
+    if (got <= 0)
+        return got ? error_system(error, "cannot receive") : error_set(error, "the server hung up");
+    *bytes = (struct str){space, (size_t)got};
+    if (!connection->tls)
+        return true;
+    *bytes = (struct str){plain, tls_session_read(connection->tls, *bytes, plain)};
+    return tls_session_state(connection->tls) != TLS_FAILED ||
+           error_set(error, "TLS failed: %s", tls_session_failure(connection->tls));
+}
+
+static bool shake_hands(struct connection *connection, struct tls_client *client,
+                        struct error *error)
+{
+    connection->tls = tls_session_connect(client, "bench", &connection->sealed);
+    for (struct str nothing; send_bytes(connection, STR(""), error);) {
+        if (tls_session_state(connection->tls) != TLS_HANDSHAKING)
+            return true;
+        if (!receive_bytes(connection, &nothing, error))
+            break;
+    }
+    return false;
+}
+
 static void write_key(struct load *load, char *digits)
 {
     uint64_t key = load->next_key = (load->next_key + KEY_STRIDE) % load->keys;
@@ -170,8 +214,8 @@ static bool send_due(struct load *load, struct error *error)
             for (size_t j = 0; j < load->mark_count; j++)
                 write_key(load, load->batch.data + i * load->request_size + load->marks[j]);
         struct str batch = {load->batch.data, connection->awaited * load->request_size};
-        if (!file_write_all(connection->fd, batch))
-            return error_system(error, "cannot send");
+        if (!send_bytes(connection, batch, error))
+            return false;
     }
     return true;
 }
@@ -203,15 +247,15 @@ static struct str take_answer(struct str *input)
 
 static bool receive(struct load *load, struct connection *connection, struct error *error)
 {
-    static char space[READ_SIZE];
-    ssize_t got = recv(connection->fd, space, sizeof space, 0);
-    if (got <= 0)
-        return got ? error_system(error, "cannot receive") : error_set(error, "the server hung up");
+    struct str input = {0};
+    if (!receive_bytes(connection, &input, error))
+        return false;
+    if (!input.len)
+        return true; /* part of a TLS record, or a ticket */
     int64_t latency_us = clock_now_us() - connection->due_us;
 
     struct buf joined = connection->partial;
     connection->partial = (struct buf){0};
-    struct str input = {space, (size_t)got};
     if (joined.len) {
         buf_add(&joined, input);
         input = buf_str(&joined);
@@ -265,8 +309,11 @@ static bool run(struct load *load, struct error *error)
 {
     int poller = epoll_create1(0);
     list_init(&load->free);
+    if (load->tls)
+        load->tls_client = tls_client_open(&(struct tls_client_options){.unverified = true}, error);
     for (size_t i = 0; i < load->connection_count; i++) {
-        if (!open_connection(&load->connections[i], &load->server, poller, error))
+        if (!open_connection(&load->connections[i], &load->server, poller, error) ||
+            (load->tls && !shake_hands(&load->connections[i], load->tls_client, error)))
             return false;
         list_push(&load->free, &load->connections[i].link);
     }

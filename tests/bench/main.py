@@ -25,6 +25,7 @@ import dashboard
 import report
 from contender import CORES, Contender, Figures, Settings, is_of
 from multiplexed import Envoy, Grpc
+from fronted import ForwardAuth, OverTls
 from ours import Sentinel
 from rivals import Flexible, LimitReq, NginxLua, StickTable
 from sharded import Sharded
@@ -45,6 +46,8 @@ CONTENDERS: dict[str, Callable[[contextlib.ExitStack, Settings], Contender]] = {
     "sentinel-local": partial(Sentinel, mode="local"),
     f"limit-req-x{CORES}": partial(LimitReq, workers=CORES),
     "stick-table-x1": partial(StickTable, workers=1),
+    "sentinel-auth": ForwardAuth,
+    "sentinel-tls": OverTls,
     "sentinel-cluster": Sharded,
     "sentinel-grpc": Grpc,
     "sentinel-envoy": partial(Envoy, digits=1),

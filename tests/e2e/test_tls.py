@@ -25,11 +25,8 @@ def authority(tmp_path):
 @pytest.fixture
 def start(nodes, authority):
     def start(pair=None, context=None, **flags):
-        node = nodes.create(POLICIES, **(pair or authority.issue()).flags, **flags)
-        for name, client in ("checks", node.http), ("admin", node.admin):
-            if name in flags.get("tls_on", name).lower():
-                client.use_tls(context or authority.context())
-        return node.start()
+        flags |= (pair or authority.issue()).flags
+        return nodes.start(POLICIES, trust=context or authority.context(), **flags)
 
     return start
 

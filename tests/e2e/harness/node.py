@@ -5,6 +5,7 @@ import hashlib
 import os
 import re
 import secrets
+import ssl
 import subprocess
 from collections.abc import Iterator
 from pathlib import Path
@@ -50,7 +51,7 @@ class Node(Service):
     """`sentinel node`. `http` calls the check port, and `admin` the admin port with the token.
 
     `flags` may be changed between runs. {"redis_timeout": "1s"} is `--redis-timeout 1s`; True is a
-    bare flag; None and False leave one out.
+    bare flag; None and False leave one out. With `trust`, its clients speak TLS where it does.
     """
 
     def __init__(
@@ -58,6 +59,7 @@ class Node(Service):
         name: str,
         policies: Policies | None = None,
         env: dict[str, str] | None = None,
+        trust: ssl.SSLContext | None = None,
         **flags: Any,
     ) -> None:
         super().__init__(name)
@@ -69,6 +71,9 @@ class Node(Service):
         self.admin = Client(
             admin if isinstance(admin, Address) else new_address(), self.env["SENTINEL_ADMIN_TOKEN"]
         )
+        for port, client in ("checks", self.http), ("admin", self.admin):
+            if trust and port in flags.get("tls_on", port).lower():
+                client.use_tls(trust)
         self.flags: dict[str, Any] = {
             "name": name,
             "listen": self.address,
