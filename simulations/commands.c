@@ -78,7 +78,7 @@ int command_run(int argc, char **argv)
         return command_fail(EXIT_USAGE, "%s", error.message);
     if (seed)
         scenario->seed = number;
-    int64_t origin_ms = VIRTUAL_ORIGIN_MS;
+    int64_t origin_ms = scenario->starts_ms ? scenario->starts_ms : VIRTUAL_ORIGIN_MS;
     struct record *real = is_real ? real_run(scenario, &origin_ms, &error) : NULL;
     if (is_real && !real) {
         scenario_free(scenario);

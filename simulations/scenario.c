@@ -1,8 +1,11 @@
 #include "simulations/scenario.h"
 
+#include <time.h>
+
 #include "base/file.h"
 #include "base/mem.h"
 #include "base/units.h"
+#include "simulations/conduct.h"
 #include "simulations/traffic.h"
 #include "store/policy/document.h"
 #include "store/policy/fields.h"
@@ -82,37 +85,34 @@ static bool read_rate(json_t *fields, struct flow *flow, struct error *error)
     return ok || error_field(error, "rate", "must be checks in a time, such as 100/s or 3/10s");
 }
 
-static bool read_costs(json_t *fields, struct flow *flow, struct error *error)
+/* Overwrites those of `costs` that the field gives. */
+static bool read_costs(json_t *fields, const char *field, const struct client *client,
+                       uint64_t *costs, struct error *error)
 {
-    for (size_t i = 0; i < flow->client->unit_count; i++)
-        flow->costs[i] = 1;
-    json_t *costs = json_object_get(fields, "cost");
-    if (!json_is_object(costs))
-        return fields_number(fields, "cost", 0, RULE_LIMIT_MAX, &flow->costs[0], error);
+    json_t *amounts = json_object_get(fields, field);
+    if (!json_is_object(amounts))
+        return fields_number(fields, field, 0, RULE_LIMIT_MAX, &costs[0], error);
     const char *name;
     json_t *amount;
-    json_object_foreach (costs, name, amount) {
-        size_t unit = client_unit(flow->client, str_from(name));
-        if (unit == flow->client->unit_count)
-            return error_field(error, "cost", "the client has no unit \"%s\"", name);
-        if (!value_number(amount, 0, RULE_LIMIT_MAX, &flow->costs[unit], error))
-            return error_within(error, STR("cost"));
+    json_object_foreach (amounts, name, amount) {
+        size_t unit = client_unit(client, str_from(name));
+        if (unit == client->unit_count)
+            return error_field(error, field, "the client has no unit \"%s\"", name);
+        if (!value_number(amount, 0, RULE_LIMIT_MAX, &costs[unit], error))
+            return error_within(error, str_from(field));
     }
     return true;
 }
 
-static bool can_judge(const struct client *client, struct error *error)
+static bool read_spending(json_t *fields, struct flow *flow, struct error *error)
 {
-    for (size_t i = 0; i < client->limit_count; i++) {
-        const struct rule *rule = &client->limits[i].rule;
-        if (rule->algorithm == ALGORITHM_BUCKET || rule->concurrent ||
-            rule->calendar != CALENDAR_NONE)
-            return error_field(error, "client",
-                               "the simulator cannot judge %s: it knows no buckets, "
-                               "calendar windows or limits on concurrency",
-                               client->limits[i].id.data);
-    }
-    return true;
+    for (size_t i = 0; i < flow->client->unit_count; i++)
+        flow->costs[i] = 1;
+    if (!read_costs(fields, "cost", flow->client, flow->costs, error))
+        return false;
+    memcpy(flow->settled_costs, flow->costs, sizeof flow->costs);
+    return read_costs(fields, "settle", flow->client, flow->settled_costs, error) &&
+           conduct_read(fields, flow, error);
 }
 
 /* `flow_count` if there is none. */
@@ -126,8 +126,9 @@ static size_t find_flow(const struct scenario *scenario, struct str name)
 
 static bool read_flow(struct scenario *scenario, json_t *item, struct error *error)
 {
-    static const char *const known[] = {"name", "client", "rate",    "from",  "until", "keys",
-                                        "key",  "plan",   "balance", "nodes", "cost",  NULL};
+    static const char *const known[] = {"name", "client",       "rate", "from",    "until",
+                                        "keys", "key",          "plan", "balance", "nodes",
+                                        "cost", CONDUCT_FIELDS, NULL};
     static const char *const balances[] = {"even", "sticky", NULL};
     struct flow *flow = &scenario->flows[scenario->flow_count];
     json_t *fields = open_fields(scenario, item, known, error);
@@ -137,8 +138,6 @@ static bool read_flow(struct scenario *scenario, json_t *item, struct error *err
     flow->client = catalog_find(scenario->policies.clients, flow->name);
     if (!flow->client)
         return error_field(error, "client", "the policies have none named %s", flow->name.data);
-    if (!can_judge(flow->client, error))
-        return false;
     if (json_object_get(fields, "key") && json_object_get(fields, "keys"))
         return error_field(error, "keys", "give either one key or a number of keys");
 
@@ -148,7 +147,7 @@ static bool read_flow(struct scenario *scenario, json_t *item, struct error *err
         !read_span(scenario, fields, &flow->from_ms, &flow->until_ms, error) ||
         !fields_number(fields, "keys", 1, FLOW_KEYS_MAX, &flow->keys, error) ||
         !fields_text(fields, "key", POLICY_KEY_MAX, &flow->key, error) ||
-        !fields_name(fields, "plan", &flow->plan, error) || !read_costs(fields, flow, error) ||
+        !fields_name(fields, "plan", &flow->plan, error) || !read_spending(fields, flow, error) ||
         !fields_choice(fields, "balance", balances, &balance, error) ||
         !read_nodes(scenario, fields, &flow->nodes, error))
         return false;
@@ -158,8 +157,7 @@ static bool read_flow(struct scenario *scenario, json_t *item, struct error *err
 
     double checks = 0;
     for (const struct flow *each = scenario->flows; each <= flow; each++)
-        checks +=
-            (double)each->count * (double)(each->until_ms - each->from_ms) / (double)each->per_ms;
+        checks += flow_total(each);
     if (checks > SCENARIO_CHECKS_MAX)
         return error_field(error, "rate", "makes more than %d checks in all", SCENARIO_CHECKS_MAX);
 
@@ -313,6 +311,21 @@ static bool read_policies(struct scenario *scenario, const char *path, json_t *p
     return ok;
 }
 
+static bool read_start(struct scenario *scenario, json_t *fields, struct error *error)
+{
+    struct str text = {0};
+    if (!fields_text(fields, "starts", TEXT_MAX, &text, error))
+        return false;
+    if (!text.len)
+        return true;
+    struct tm utc = {0};
+    const char *rest = strptime(text.data, "%Y-%m-%dT%H:%M:%SZ", &utc);
+    scenario->starts_ms = (int64_t)timegm(&utc) * MS_PER_SECOND;
+    return (rest && !*rest && utc.tm_year >= 100 && utc.tm_year < 200) ||
+           error_field(error, "starts",
+                       "must be a time in this century, such as 2027-03-27T23:30:00Z");
+}
+
 static bool read_settings(struct scenario *scenario, json_t *fields, struct error *error)
 {
     uint64_t founders = 0;
@@ -326,6 +339,7 @@ static bool read_settings(struct scenario *scenario, json_t *fields, struct erro
               fields_number(fields, "seed", 0, UINT32_MAX, &scenario->seed, error) &&
               fields_number(fields, "nodes", 1, NODES_MAX, &founders, error) &&
               fields_duration(fields, "duration", 1, MS_PER_DAY, &scenario->duration_ms, error) &&
+              read_start(scenario, fields, error) &&
               fields_flag(fields, "redis", &scenario->has_redis, error) &&
               fields_flag(fields, "gossip", &scenario->has_gossip, error) &&
               fields_number(fields, "min_nodes", 0, ROSTER_PEERS_MAX, &min_nodes, error) &&
@@ -339,8 +353,9 @@ static bool read_settings(struct scenario *scenario, json_t *fields, struct erro
 static bool compile(struct scenario *scenario, const char *path, json_t *root, struct error *error)
 {
     static const char *const known[] = {
-        "about",  "seed",          "nodes",    "duration", "redis",    "gossip", "min_nodes",
-        "clocks", "redis_timeout", "policies", "traffic",  "timeline", "expect", NULL,
+        "about",   "seed",      "nodes",  "duration",      "redis",
+        "gossip",  "min_nodes", "clocks", "redis_timeout", "policies",
+        "traffic", "timeline",  "expect", "starts",        NULL,
     };
     json_t *fields = open_fields(scenario, root, known, error);
     if (!fields || !read_settings(scenario, fields, error))
@@ -358,6 +373,7 @@ static bool compile(struct scenario *scenario, const char *path, json_t *root, s
            (read_clocks(scenario, json_object_get(fields, "clocks"), error) ||
             error_within(error, STR("clocks"))) &&
            read_list(scenario, fields, "traffic", SCENARIO_FLOWS_MAX, read_flow, error) &&
+           conduct_finish(scenario, error) &&
            read_list(scenario, fields, "expect", SCENARIO_EXPECTATIONS_MAX, read_expectation,
                      error);
 }

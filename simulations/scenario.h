@@ -31,7 +31,21 @@ struct flow {
     uint64_t costs[POLICY_UNITS_MAX]; /* by the client's units */
     bool sticky;                      /* a key keeps to one node; else nodes take turns */
     node_set nodes;
+
+    /* What conduct.h reads. A time of 0 means "never". */
+    bool makes_calls; /* as does all of its client's traffic, so that the provider judges it */
+    bool reserves;
+    uint64_t settled_costs[POLICY_UNITS_MAX];
+    int64_t wait_ms, hang_up_ms, lasts_ms, renew_ms;
+    uint64_t crash_percent, lost_percent;
+    int64_t pause_ms; /* if there is one, it sends pauses in place of checks */
 };
+
+/* About how many checks it makes. */
+static inline double flow_total(const struct flow *flow)
+{
+    return (double)flow->count * (double)(flow->until_ms - flow->from_ms) / (double)flow->per_ms;
+}
 
 /* The first two count checks that arrive in a span; the rest hold of each node at a moment. */
 enum measure {
@@ -58,10 +72,11 @@ struct expectation {
 struct scenario {
     struct str about;
     uint64_t seed;
+    int64_t starts_ms; /* its time 0 since the Unix epoch; 0 if any midnight will do */
     int64_t duration_ms;
     size_t founders;
     size_t node_count; /* with those that join later */
-    bool has_redis, has_gossip;
+    bool has_redis, has_gossip, has_calls;
     uint32_t min_nodes;
     int64_t redis_timeout_ms;
     int64_t skews_ms[NODES_MAX]; /* each node's clock less the true time */

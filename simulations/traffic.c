@@ -42,7 +42,10 @@ void traffic_request(const struct scenario *scenario, size_t flow, uint64_t key,
     const struct flow *from = &scenario->flows[flow];
     const struct client *client = from->client;
     struct check_request *check = &request->check;
-    *check = (struct check_request){.plan = from->plan, .cost_count = client->unit_count};
+    *check = (struct check_request){.plan = from->plan,
+                                    .reserve = from->reserves,
+                                    .wait_ms = from->wait_ms,
+                                    .cost_count = client->unit_count};
     for (size_t i = 0; i < client->unit_count; i++)
         check->costs[i] = (struct check_cost){client->units[i], from->costs[i]};
 

@@ -139,6 +139,9 @@ static bool can_produce(const struct scenario *scenario, struct error *error)
         if (scenario->skews_ms[node])
             return error_set(error, "--real cannot produce \"clocks\": its nodes share the "
                                     "machine's clock");
+    if (scenario->has_calls || scenario->starts_ms)
+        return error_set(error, "--real cannot produce %s: only a virtual run can",
+                         scenario->has_calls ? "calls" : "\"starts\"");
     return true;
 }
 

@@ -65,6 +65,36 @@ function commands.DEL(...)
   end
 end
 
+-- A list is replaced whole, so that rewinding restores it.
+local function slice(key, first, last)
+  local list, items = get(key) or {}, {}
+  first, last = tonumber(first), tonumber(last)
+  first, last = first < 0 and #list + first or first, last < 0 and #list + last or last
+  for i = math.max(first, 0), math.min(last, #list - 1) do
+    items[#items + 1] = list[i + 1]
+  end
+  return items
+end
+
+commands.LRANGE = slice
+
+function commands.LTRIM(key, first, last)
+  put(strings, key, slice(key, first, last))
+end
+
+function commands.RPUSH(key, item)
+  local items = slice(key, 0, -1)
+  if #items == 0 then
+    put(expiries, key, nil)
+  end
+  items[#items + 1] = item
+  put(strings, key, items)
+end
+
+function commands.PEXPIRE(key, life_ms)
+  put(expiries, key, now_ms + life_ms)
+end
+
 local function hash(key)
   hashes[key] = hashes[key] or {}
   return hashes[key]

@@ -71,18 +71,27 @@ static void strike(struct stage *stage, const struct fault *fault)
 }
 
 /* The balancer knows at once which nodes are ready. */
-static void check(struct stage *stage, const struct arrival *arrival, bool peek)
+struct virtual_node *world_balance(struct world *world, const struct arrival *arrival)
 {
-    struct world *world = world_of(stage);
-    const struct flow *flow = &stage->scenario->flows[arrival->flow];
-    size_t count = stage->scenario->node_count;
+    const struct flow *flow = &world->scenario->flows[arrival->flow];
+    size_t count = world->scenario->node_count;
     for (size_t i = 0; i < count; i++) {
         size_t node = (flow->sticky ? arrival->key + i : world->turns[arrival->flow]++) % count;
-        if ((flow->nodes & node_bit(node)) && node_is_ready(&world->nodes[node])) {
-            node_check(&world->nodes[node], arrival, peek);
-            return;
-        }
+        if ((flow->nodes & node_bit(node)) && node_is_ready(&world->nodes[node]))
+            return &world->nodes[node];
     }
+    return NULL;
+}
+
+static void check(struct stage *stage, const struct arrival *arrival, bool peek)
+{
+    if (stage->scenario->flows[arrival->flow].makes_calls) {
+        caller_start(world_of(stage), arrival);
+        return;
+    }
+    struct virtual_node *node = world_balance(world_of(stage), arrival);
+    if (node)
+        node_check(node, arrival, peek);
 }
 
 static struct sample look(struct stage *stage, size_t index)
@@ -92,8 +101,8 @@ static struct sample look(struct stage *stage, size_t index)
         return (struct sample){.state = node->is_paused ? NODE_PAUSED : NODE_DOWN};
     const struct engine_status status = engine_status(node->engine);
     return (struct sample){NODE_UP, status.mode, status.cluster,
-                           status.recovery.owed || status.recovery.restoring ||
-                               status.recovery.holding_closed};
+                           status.recovery.owed || status.recovery.deferred ||
+                               status.recovery.restoring || status.recovery.holding_closed};
 }
 
 static int64_t total_rewind_ms(const struct scenario *scenario)
@@ -119,6 +128,8 @@ static struct world *create_world(const struct scenario *scenario, int64_t origi
         .look = look,
     };
     world->stage.judge = judge_new(world->stage.record, origin_ms, 0);
+    world->provider = provider_new(world->stage.record, world->stage.judge, origin_ms);
+    list_init(&world->callers);
     world->situation = judge_situation(world->stage.judge);
     world->origin_ms = origin_ms;
     world->rng.state = scenario->seed;
@@ -152,6 +163,8 @@ struct record *virtual_run(const struct scenario *scenario, int64_t origin_ms)
         buf_free(&world->nodes[i].ledger.pages);
     }
     struct record *record = world->stage.record;
+    provider_free(world->provider);
+    callers_free(world);
     judge_free(world->stage.judge);
     agenda_free(&world->agenda);
     virtual_redis_free(world->redis);

@@ -7,6 +7,7 @@
 #pragma once
 
 #include "node/membership.h"
+#include "simulations/provider.h"
 #include "simulations/stage.h"
 #include "simulations/virtual/agenda.h"
 #include "simulations/virtual/redis.h"
@@ -52,6 +53,8 @@ struct world {
     struct virtual_redis *redis;
     uint64_t redis_boot;
     struct buf scratch;
+    struct provider *provider;
+    struct list callers;
     size_t turns[SCENARIO_FLOWS_MAX]; /* of the balancer */
     struct virtual_node nodes[NODES_MAX];
 };
@@ -77,6 +80,13 @@ static inline bool node_is_ready(const struct virtual_node *node)
 {
     return node->engine && !node->is_paused && !node->is_leaving;
 }
+
+/* run.c: the node to which the balancer sends it; NULL if none is ready. */
+struct virtual_node *world_balance(struct world *world, const struct arrival *arrival);
+
+/* caller.c: for a flow that makes calls. They are freed once the nodes have stopped. */
+void caller_start(struct world *world, const struct arrival *arrival);
+void callers_free(struct world *world);
 
 /* node.c. Each is harmless if the node is not in a state for it. */
 void node_start(struct virtual_node *node);

@@ -1,0 +1,311 @@
+#include "simulations/provider.h"
+
+#include <inttypes.h>
+#include <time.h>
+
+#include "base/mem.h"
+#include "base/units.h"
+#include "store/counter.h"
+
+enum { ROUND_TRIP_MS = 2 }; /* to Redis, unless it has been slowed */
+
+/* The calls that were charged to one counter, oldest first. */
+struct meter_log {
+    struct buf name;
+    struct buf calls; /* of const struct outcall * */
+};
+
+struct halt {
+    const struct flow *flow;
+    size_t node;
+    bool shared;
+    int64_t from_ms, until_ms;
+};
+
+struct provider {
+    struct record *record;
+    const struct scenario *scenario;
+    const struct judge *judge;
+    int64_t origin_ms;
+    int64_t doubt_ms; /* from a decision to its answer, at most */
+    struct map logs;
+    struct list waiting; /* of calls that are unanswered, oldest first */
+    struct buf halts;    /* of struct halt */
+};
+
+#define VIOLATE(provider, call, now_ms, rule, format, ...)                                         \
+    record_violation((provider)->record, now_ms, rule, "n%zu " format, (call)->node + 1,           \
+                     __VA_ARGS__)
+
+struct provider *provider_new(struct record *record, const struct judge *judge, int64_t origin_ms)
+{
+    struct provider *provider = mem_alloc(sizeof *provider);
+    const struct scenario *scenario = record->scenario;
+    *provider = (struct provider){record, scenario, judge, origin_ms, .doubt_ms = ROUND_TRIP_MS};
+    for (size_t i = 0; i < scenario->fault_count; i++)
+        if (scenario->faults[i].kind == FAULT_REDIS_SLOW)
+            provider->doubt_ms = ROUND_TRIP_MS + scenario->redis_timeout_ms;
+    list_init(&provider->waiting);
+    return provider;
+}
+
+static const struct flow *flow_of(const struct provider *provider, const struct outcall *call)
+{
+    return &provider->scenario->flows[call->arrival.flow];
+}
+
+void provider_free(struct provider *provider)
+{
+    struct meter_log *log;
+    for (size_t cursor = 0; (log = map_next(&provider->logs, &cursor)); free(log)) {
+        buf_free(&log->name);
+        buf_free(&log->calls);
+    }
+    map_free(&provider->logs);
+    buf_free(&provider->halts);
+    free(provider);
+}
+
+static struct meter_log *open_log(struct provider *provider, const struct check_charge *charge)
+{
+    struct meter_log *fresh = mem_alloc(sizeof *fresh);
+    buf_printf(&fresh->name, "%s%s%.*s", charge->limit->id.data, charge->key.len ? ":" : "",
+               STR_ARG(charge->key));
+    struct meter_log *log = map_get(&provider->logs, buf_str(&fresh->name));
+    if (!log) {
+        map_put(&provider->logs, buf_str(&fresh->name), fresh);
+        return fresh;
+    }
+    buf_free(&fresh->name);
+    free(fresh);
+    return log;
+}
+
+/* Which day, week or month it is on the wall, in the zone that TZ names. */
+static int64_t wall_period(enum calendar_unit unit, int64_t at_ms)
+{
+    struct tm wall;
+    localtime_r(&(time_t){at_ms / MS_PER_SECOND}, &wall);
+    int64_t day = (at_ms + wall.tm_gmtoff * MS_PER_SECOND) / MS_PER_DAY;
+    if (unit == CALENDAR_MONTH)
+        return day - wall.tm_mday;
+    return unit == CALENDAR_WEEK ? day - (wall.tm_wday + 6) % 7 : day;
+}
+
+/* How much of a charge at `at_ms` counts at `now_ms`, both since the epoch. Not for a bucket. */
+static double weight(const struct rule *rule, int64_t at_ms, int64_t now_ms)
+{
+    int64_t window_ms = rule->window_ms;
+    if (rule->calendar)
+        return wall_period(rule->calendar, at_ms) == wall_period(rule->calendar, now_ms);
+    if (rule->algorithm == ALGORITHM_STRICT)
+        return now_ms - at_ms < window_ms;
+    int64_t age = now_ms / window_ms - at_ms / window_ms;
+    if (age == 1 && rule->algorithm == ALGORITHM_SLIDING)
+        return 1 - (double)(now_ms % window_ms) / (double)window_ms;
+    return age == 0;
+}
+
+/* Which calls a sum takes in, and how fast a bucket of them drains in each window. */
+struct view {
+    size_t own_node; /* takes those that it decided alone; NODES_MAX for none */
+    bool shared, fallback;
+    uint64_t refill;
+};
+
+static double held(const struct provider *provider, const struct meter_log *log,
+                   const struct limit *limit, struct view view, int64_t now_ms)
+{
+    const struct rule *rule = &limit->rule;
+    const struct outcall **calls = (const struct outcall **)log->calls.data;
+    double sum = 0;
+    double level = 0;
+    for (size_t i = log->calls.len / sizeof(void *); i--;) {
+        const struct outcall *call = calls[i];
+        int64_t age_ms = now_ms - call->began_ms;
+        if (!rule->concurrent && age_ms > rule_lifetime_ms(rule))
+            break;
+        if (call->source == SOURCE_SHARED ? !view.shared
+                                          : !view.fallback && call->decider != view.own_node)
+            continue;
+        /* An overrun is no fault of ours, and a refund may count from when it was asked for. */
+        const struct flow *flow = flow_of(provider, call);
+        uint64_t cost = flow->costs[limit->unit];
+        if (call->is_settled)
+            cost = MIN(cost, flow->settled_costs[limit->unit]);
+
+        if (rule->concurrent)
+            sum += !call->is_settled && now_ms - call->leased_ms < rule->window_ms;
+        else if (rule->algorithm == ALGORITHM_BUCKET)
+            sum += (double)cost;
+        else
+            sum += (double)cost *
+                   weight(rule, provider->origin_ms + call->began_ms, provider->origin_ms + now_ms);
+        /* A bucket holds what the worst of the stretches that end now has left in it. */
+        level = MAX(level, sum - (double)view.refill * (double)age_ms / (double)rule->window_ms);
+    }
+    return level;
+}
+
+/* The most that one node may spend alone: its share when it hears nobody. */
+static uint64_t lone_share(const struct provider *provider, const struct client *client,
+                           const struct limit *limit, enum source source, uint64_t size)
+{
+    uint64_t roster = provider->scenario->has_gossip ? provider->scenario->founders : 1;
+    uint64_t divisor = MAX(2, limit->spread ? MIN(roster, limit->spread) : roster);
+    if (source == SOURCE_LOCAL)
+        return (2 * size + divisor - 1) / divisor;
+    if (client->fail_closed)
+        return 0;
+    return MAX(1, 2 * size * client->outage_fraction / POLICY_FRACTION_ONE / divisor);
+}
+
+static void charge_call(struct provider *provider, const struct outcall *call,
+                        const struct check_charge *charge, int64_t now_ms)
+{
+    const struct limit *limit = charge->limit;
+    struct meter_log *log = open_log(provider, charge);
+    buf_add(&log->calls, (struct str){(const char *)&call, sizeof(void *)});
+
+    uint64_t size = rule_capacity(&limit->rule, charge->size);
+    struct view view = {NODES_MAX, .shared = true};
+    view.refill = limit->rule.algorithm == ALGORITHM_BUCKET ? charge->size : 0;
+    if (call->source == SOURCE_SHARED) {
+        view.fallback = judge_expects_all_paid(provider->judge, call->began_ms);
+    } else {
+        const struct client *client = flow_of(provider, call)->client;
+        size = lone_share(provider, client, limit, call->source, size);
+        view.own_node = call->decider;
+        view.shared = false;
+        if (view.refill)
+            view.refill = lone_share(provider, client, limit, call->source, view.refill);
+    }
+    if (limit->rule.calendar) {
+        setenv("TZ", *limit->rule.timezone ? limit->rule.timezone : "UTC0", 1);
+        tzset();
+    }
+    double amount = held(provider, log, limit, view, now_ms);
+    if (amount > (double)size * (1 + 1e-9))
+        VIOLATE(provider, call, now_ms, view.shared ? "exact" : "bounded",
+                "took %s to %.1f, against a %s of %" PRIu64, log->name.data, amount,
+                view.shared ? "limit" : "share", size);
+}
+
+static void check_order(struct provider *provider, const struct outcall *call, int64_t now_ms)
+{
+    const struct flow *flow = flow_of(provider, call);
+    /* A check that Redis has yet to refuse is in no line. */
+    int64_t lined_up_ms = call->asked_ms - 2 * provider->scenario->redis_timeout_ms;
+    LIST_EACH (link, &provider->waiting) {
+        const struct outcall *other = CONTAINER_OF(link, struct outcall, waiting);
+        const struct flow *its = flow_of(provider, other);
+        if (!flow->wait_ms || other->asked_ms >= lined_up_ms)
+            return;
+        bool is_divided = false;
+        for (size_t i = 0; i < flow->client->limit_count; i++)
+            is_divided |= flow->client->limits[i].per.len > 0;
+        bool shares_key = its == flow && other->arrival.key == call->arrival.key;
+        if (its->client == flow->client && other->node == call->node && !other->hung_up_ms &&
+            (!is_divided || shares_key)) {
+            VIOLATE(provider, call, now_ms, "in order",
+                    "let %s pass %s, which came %" PRId64 " ms before", flow->name.data,
+                    its->name.data, call->asked_ms - other->asked_ms);
+            return;
+        }
+    }
+}
+
+static void check_halts(struct provider *provider, const struct outcall *call, struct str key,
+                        int64_t now_ms)
+{
+    const struct halt *halts = (const struct halt *)provider->halts.data;
+    for (size_t i = 0; i < provider->halts.len / sizeof *halts; i++) {
+        const struct halt *halt = &halts[i];
+        bool binds = halt->node == call->node || (halt->shared && call->source == SOURCE_SHARED);
+        if (binds && halt->flow->client == flow_of(provider, call)->client &&
+            (!halt->flow->key.len || str_equal(halt->flow->key, key)) &&
+            call->began_ms > halt->from_ms && now_ms < halt->until_ms - provider->doubt_ms)
+            VIOLATE(provider, call, now_ms, "paused", "admitted %s during a pause",
+                    halt->flow->client->name.data);
+    }
+}
+
+static void admit(struct provider *provider, struct outcall *call, int64_t now_ms)
+{
+    const struct flow *flow = flow_of(provider, call);
+    struct traffic_request request;
+    struct check_terms terms;
+    traffic_request(provider->scenario, call->arrival.flow, call->arrival.key, &request);
+    if (!check_resolve(flow->client, &request.check, &terms, &(struct error){0}))
+        return;
+    call->began_ms = call->leased_ms = now_ms - provider->doubt_ms;
+    for (size_t i = 0; i < terms.charge_count; i++)
+        charge_call(provider, call, &terms.charges[i], now_ms);
+    check_order(provider, call, now_ms);
+    check_halts(provider, call, terms.key, now_ms);
+    if (call->hung_up_ms && now_ms > call->hung_up_ms + provider->scenario->redis_timeout_ms)
+        VIOLATE(provider, call, now_ms, "hung up", "charged %s for a caller that had gone",
+                flow->name.data);
+}
+
+void provider_ask(struct provider *provider, struct outcall *call)
+{
+    list_push(&provider->waiting, &call->waiting);
+}
+
+void provider_lose(struct outcall *call)
+{
+    list_remove(&call->waiting);
+}
+
+/* Only the node that gave the first answer is sure to know it, unless Redis has it. */
+static void check_retry(struct provider *provider, const struct outcall *call,
+                        const struct decision *decision, int64_t now_ms)
+{
+    bool is_known = call->source == SOURCE_SHARED && decision->source == SOURCE_SHARED &&
+                    judge_expects_all_paid(provider->judge, call->arrival.at_us / 1000);
+    if (decision->replayed ? memcmp(decision->id, call->id, sizeof call->id) != 0 : is_known)
+        VIOLATE(provider, call, now_ms, "charged once", "gave a retry of %s another answer",
+                flow_of(provider, call)->name.data);
+}
+
+void provider_answer(struct provider *provider, struct outcall *call,
+                     const struct decision *decision, int64_t now_ms)
+{
+    const struct flow *flow = flow_of(provider, call);
+    list_remove(&call->waiting);
+    int64_t waited_ms = now_ms - call->asked_ms;
+    if (waited_ms > flow->wait_ms + provider->scenario->redis_timeout_ms + ROUND_TRIP_MS)
+        VIOLATE(provider, call, now_ms, "answered", "took %" PRId64 " ms to answer", waited_ms);
+    if (decision->fault)
+        return;
+    if (call->answers++) {
+        check_retry(provider, call, decision, now_ms);
+        return;
+    }
+    memcpy(call->id, decision->id, sizeof call->id);
+    call->decider = call->node;
+    call->source = decision->source;
+    record_answer(provider->record, call->arrival.flow, call->node, call->arrival.at_us / 1000,
+                  decision->source, decision->allowed);
+    if (decision->reason == REASON_NONE)
+        admit(provider, call, now_ms);
+}
+
+void provider_amend(struct provider *provider, struct outcall *call,
+                    const struct amendment *amendment, int64_t asked_ms)
+{
+    if (amendment->renew && amendment->result == AMEND_APPLIED)
+        call->leased_ms = asked_ms - provider->doubt_ms;
+    else if (!amendment->renew && amendment->result == AMEND_APPLIED &&
+             call->source != SOURCE_LOCAL && call->settlements++)
+        VIOLATE(provider, call, asked_ms, "charged once",
+                "gave a ticket of %s that was settled twice", flow_of(provider, call)->name.data);
+}
+
+void provider_pause(struct provider *provider, const struct outcall *order, bool shared,
+                    int64_t now_ms, int64_t until_ms)
+{
+    const struct halt halt = {flow_of(provider, order), order->node, shared, now_ms, until_ms};
+    buf_add(&provider->halts, (struct str){(const char *)&halt, sizeof halt});
+}
