@@ -150,6 +150,7 @@ static json_t *describe_redis(const struct node *node, const struct engine_statu
 {
     json_t *redis = json_object();
     put(redis, "configured", json_boolean(status->mode != MODE_LOCAL));
+    put(redis, "connected", json_boolean(status->redis.connected));
     put(redis, "breaker", json_string(breaker_state_name(status->redis.breaker)));
     put(redis, "last_error", text_or_null(status->redis.last_error));
     put(redis, "eviction_policy", text_or_null(status->redis.eviction_policy));

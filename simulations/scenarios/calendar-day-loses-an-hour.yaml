@@ -1,7 +1,7 @@
 about: >
   London's clocks go forward, so its day lasts 23 hours and ends at 23:00 UTC, while Redis is away.
   The daily quota comes back at that midnight and no other, and what was spent alone counts against it.
-nodes: 3
+nodes: 2
 starts: 2027-03-27T23:30:00Z
 duration: 1d
 gossip: false

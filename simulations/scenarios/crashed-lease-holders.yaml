@@ -21,4 +21,4 @@ expect:
   - {traffic: short, until: 1m, admitted: 500..1100}
   - {traffic: short, from: 61s, until: 80s, admitted: 0}
   - {traffic: short, from: 90s, admitted: 500..1100}
-  - {traffic: after, refused: ..3}
+  - {traffic: after, refused: 0}

@@ -1,6 +1,6 @@
 about: >
   Each call reserves 1,000 tokens and settles for 100, twice and on other nodes. The refunds let ten
-  times as many calls through, on local shares too, and none is credited twice.
+  times as many calls through. Without Redis, only those that reach the node that was charged do.
 nodes: 3
 duration: 3m
 policies:
@@ -14,5 +14,5 @@ timeline:
   - 2m: start redis
 expect:
   - {until: 1m, admitted: 3300..3600}
-  - {from: 80s, until: 2m, admitted: 120..1200, source: fallback}
+  - {from: 80s, until: 2m, admitted: 150..250, source: fallback}
   - {from: 140s, admitted: 2200..2400}

@@ -183,6 +183,7 @@ class Nodes:
             node.wait_ready()
             if node.flags.get("redis"):
                 node.wait_mode("shared")
+                wait_until(lambda: bool(node.status()["redis"]["connected"]), "Redis")
         return nodes
 
     def close(self) -> None:
