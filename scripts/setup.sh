@@ -9,7 +9,7 @@ declare -A packages=(
              python3 python3-cryptography python3-psutil python3-psycopg2 python3-redis python3-yaml"
     [test]="nghttp2-client protobuf-compiler python3-grpcio python3-h2 python3-protobuf
             caddy chromium chromium-driver libfaketime mount nginx pgbouncer
-            python3-pytest python3-pytest-xdist python3-selenium"
+            jq nodejs python3-jsonschema python3-pytest python3-pytest-xdist python3-selenium"
     [lint]="black clang-format clang-tidy eslint flake8 lua-check mypy node-typescript shellcheck"
     [fuzz]="clang libclang-rt-dev"
     [bench]="protobuf-compiler python3-grpcio python3-protobuf

@@ -22,6 +22,7 @@ from pathlib import Path
 import capacity
 import chart
 import dashboard
+import outbound
 import report
 from contender import CORES, Contender, Figures, Settings, is_of
 from multiplexed import Envoy, Grpc
@@ -54,7 +55,7 @@ CONTENDERS: dict[str, Callable[[contextlib.ExitStack, Settings], Contender]] = {
     "sentinel-10000-rules": partial(Envoy, digits=4),
     "sentinel-fallback": partial(Sentinel, mode="fallback"),
 }
-MEASUREMENTS = capacity.MEASUREMENTS | {"dashboard": dashboard.measure}
+MEASUREMENTS = capacity.MEASUREMENTS | outbound.MEASUREMENTS | {"dashboard": dashboard.measure}
 NAMES = [*sorted(CONTENDERS), *WORKLOADS, *VARIATIONS, *MEASUREMENTS]
 
 # These run only when they are named in full: on two cores they never were the best peer.

@@ -11,7 +11,8 @@ from functools import partial
 from typing import Any
 
 import psutil
-from contender import KEY, LIMIT, Contender, Figures, Settings, Workload, cpu_s, family, verify
+from contender import Contender, Figures, Settings, cpu_s, family, verify
+from workloads import KEY, LIMIT, Workload
 
 from harness import Nodes, Redis, wait_until
 from harness.provider import Provider, callers
@@ -118,7 +119,7 @@ def waiters(stack: contextlib.ExitStack, settings: Settings) -> Figures:
     rounds = [[ours.send(workload, 0.5)["p99_us"] for ours in (calm, crowded)] for _ in range(7)]
     calm_us, crowded_us = map(statistics.median, zip(*rounds))
     verify("the waiters number", crowded.node.status()["checks"]["held"], WAITERS)
-    return figures | {"p99_us": crowded_us, "p99_ratio": crowded_us / calm_us}
+    return figures | {"p99_us": crowded_us, "p99_percent_more": (crowded_us / calm_us - 1) * 100}
 
 
 def quota_use(

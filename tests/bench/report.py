@@ -69,6 +69,11 @@ def targets() -> Iterator[Target]:
     yield Target("capacity", "recovery", "resume_ms", 2500)
     for subject in "drain", "drain-clients":
         yield Target("capacity", subject, "per_second", 400_000)
+    yield Target("capacity", "waiters", "added_mb", 50)
+    yield Target("capacity", "waiters", "p99_percent_more", 20)
+    for subject in "quota-use-requests", "quota-use-tokens":
+        yield Target("capacity", subject, "unused_percent", 5)
+        yield Target("capacity", subject, "excess", 0)
     yield Target("capacity", "trend", "time_ms", 100)
     yield Target("capacity", "policy-change", "time_ms", 50)
     yield Target("capacity", "dashboard", "time_ms", 500)
@@ -160,6 +165,9 @@ def judge(target: Target, medians: Medians) -> list[str] | None:
 def markdown(medians: Medians) -> str:
     parts = [workload_table(w.title, medians[c]) for c, w in WORKLOADS.items() if c in medians]
     parts += filter(None, (variations_table(medians, paced) for paced in (False, True)))
+    sized = medians.get("capacity", {})
+    if features := {n: f for n, f in sized.items() if is_of(n, ["feature"]) and "per_second" in f}:
+        parts.append(workload_table("Features for outbound quotas, without the audit", features))
     if parts:
         parts.insert(0, LEGEND + "\n")
     if rows := [row for target in targets() if (row := judge(target, medians))]:

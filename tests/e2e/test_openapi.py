@@ -129,7 +129,7 @@ def tour_checks(ask):
 
 def tour_administration(ask):
     policy = yaml.safe_load(POLICIES)["clients"]["llm"] | {"plans": {"pro": {"drip": 600}}}
-    ask("PUT", "/v1/clients/new?dry_run=true", policy, 201)
+    ask("PUT", "/v1/clients/new?dry_run=true", policy)
     ask("PUT", "/v1/clients/new", policy, 201)
     ask("POST", "/v1/apply?prune=true", {"clients": {"new": policy | {"shadow": True}}})
     ask("POST", "/v1/keys", {"name": "k", "client": "new"}, 201)
