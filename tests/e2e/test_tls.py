@@ -102,9 +102,12 @@ def test_versions_and_protocols_are_agreed(start, authority):
     assert tls_drops(node) == 1
 
 
-@pytest.mark.parametrize("count, piece", [(3, 1), (5000, 50_001)])
+@pytest.mark.parametrize("count, piece", [(3, 1), (1100, 60_000), (5000, 50_001)])
 def test_every_check_before_the_clients_goodbye_is_answered(start, authority, count, piece):
-    """However records are cut, and though back-pressure stops the node reading in between."""
+    """However records are cut, and though back-pressure stops the node reading in between.
+
+    1100 checks and the goodbye fit one read, and their replies pass the cap on a backlog.
+    """
     node = start()
     incoming, outgoing = ssl.MemoryBIO(), ssl.MemoryBIO()
     tls = authority.context().wrap_bio(incoming, outgoing, server_hostname="localhost")
