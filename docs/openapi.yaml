@@ -652,7 +652,11 @@ components:
                 required: [applied, unconfirmed]
                 properties: {applied: &names {type: array, items: *string}, unconfirmed: *names}
               changes: *changes
-              name: {type: string, description: Of a new key.}
+              name: {type: string, description: "Of a new key, like the fields that follow."}
+              role: *role
+              client: *text
+              caller: *text
+              owner: *owner
               key: {type: string, description: A new key's secret.}
 
   schemas:

@@ -126,7 +126,7 @@ def quota_use(
     size: int, unit: str, fields: dict[str, Any], stack: contextlib.ExitStack, _: Settings
 ) -> Figures:
     """Ten processes wait on three nodes, to call a provider with a rolling limit."""
-    limit = {"limit": size, "window": "2s", "margin": "25ms", "unit": unit}
+    limit = {"limit": size, "window": "2s", "margin": "50ms", "unit": unit}
     policies = {"clients": {"api": {"on_outage": "closed", "limits": [limit]}}}
     redis = stack.enter_context(Redis())
     nodes = stack.enter_context(Nodes()).start_many(3, policies, redis=redis.url)

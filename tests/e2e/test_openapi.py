@@ -41,7 +41,8 @@ def closed(schema):
 def validate(instance, schema):
     jsonschema.Draft202012Validator.check_schema(schema)
     root = closed(schema | {"components": SPEC["components"]})
-    jsonschema.Draft202012Validator(root).validate(instance)
+    errors = jsonschema.Draft202012Validator(root).iter_errors(instance)
+    assert [f"{error.json_path}: {error.message}" for error in errors] == []
 
 
 def resolve(item):
