@@ -49,8 +49,9 @@ static void describe_counted(struct status *status, const struct match *match,
 {
     status->limit = (Rls__Limit)RLS__LIMIT__INIT;
     status->limit.requests_per_unit = match->size;
-    status->limit.unit = (Rls__Unit)match->rule->unit;
-    status->limit.name = grpc_bytes(match->rule->name);
+    status->limit.unit = (Rls__Unit)match->unit;
+    if (match->rule)
+        status->limit.name = grpc_bytes(match->rule->name);
     status->reset = (Rls__Duration)RLS__DURATION__INIT;
     status->message.current_limit = &status->limit;
     status->message.duration_until_reset = &status->reset;
@@ -75,7 +76,7 @@ static void answer(void *context, const struct decision *decision)
         listed[i] = &statuses[i].message;
         *listed[i] = (Rls__Status)RLS__STATUS__INIT;
         listed[i]->code = RLS__CODE__OK;
-        if (decision && match->charge != MATCH_UNCOUNTED)
+        if (decision && match->unit != UNIT_NONE)
             describe_counted(&statuses[i], match, decision);
         else if (decision && match->rule)
             listed[i]->limit_remaining = UINT32_MAX; /* unlimited */

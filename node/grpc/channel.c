@@ -69,9 +69,10 @@ static void start_http2(struct channel *channel)
         {NGHTTP2_SETTINGS_MAX_HEADER_LIST_SIZE, GRPC_METADATA_MAX},
         {NGHTTP2_SETTINGS_NO_RFC7540_PRIORITIES, 1},
     };
-    const struct grpc_server *server = channel->server;
-    nghttp2_session_server_new2(&channel->http2, server->callbacks, channel,
-                                server->session_options);
+    struct grpc_server *server = channel->server;
+    nghttp2_mem allocator = pool_allocator(&server->pool);
+    nghttp2_session_server_new3(&channel->http2, server->callbacks, channel,
+                                server->session_options, &allocator);
     nghttp2_submit_settings(mem_check(channel->http2), NGHTTP2_FLAG_NONE, settings,
                             COUNT_OF(settings));
     nghttp2_session_set_local_window_size(channel->http2, NGHTTP2_FLAG_NONE, 0, CONNECTION_WINDOW);

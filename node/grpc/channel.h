@@ -1,11 +1,12 @@
-/* What the server's own files share: server.c listens and keeps time, channel.c moves a connection's
- * bytes through nghttp2, call.c reads requests, and reply.c answers them. */
+/* What the server's own files share: server.c listens and keeps time, channel.c moves a
+ * connection's bytes through nghttp2, call.c reads requests, and reply.c answers them. */
 #pragma once
 
 #include <nghttp2/nghttp2.h>
 
 #include "base/list.h"
 #include "base/stream.h"
+#include "node/grpc/pool.h"
 #include "node/grpc/server.h"
 
 enum { GRPC_PREFIX_SIZE = 5 }; /* before a message: whether it is compressed, and its length */
@@ -21,6 +22,7 @@ struct grpc_server {
 
     nghttp2_session_callbacks *callbacks;
     nghttp2_option *session_options;
+    struct pool pool;
     struct list channels; /* the longest silent first */
     struct list dirty;    /* of channels that the next flush must visit */
     struct list spare_calls;

@@ -25,6 +25,7 @@ void server_let_go(struct grpc_server *server)
     }
     nghttp2_session_callbacks_del(server->callbacks);
     nghttp2_option_del(server->session_options);
+    pool_free(&server->pool);
     free(server);
 }
 
@@ -45,7 +46,8 @@ static void enforce_timeouts(struct channel *channel, uint64_t now_ms)
     } else if (server->draining && !channel->said_goodbye) {
         channel_say_goodbye(channel);
     } else if (!list_is_empty(&channel->peer_owes)) {
-        const struct grpc_call *call = CONTAINER_OF(channel->peer_owes.next, struct grpc_call, link);
+        const struct grpc_call *call =
+            CONTAINER_OF(channel->peer_owes.next, struct grpc_call, link);
         if ((int64_t)(now_ms - call->since_ms) >= patience_ms)
             channel_drop(channel, call->state == CALL_RECEIVING ? GRPC_DROP_SLOW_SENDER
                                                                 : GRPC_DROP_SLOW_READER);

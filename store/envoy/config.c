@@ -86,7 +86,7 @@ static bool add_document(struct policy_file *file, json_t *root, struct error *e
     bool ok = fields && fields_require(fields, "domain", error) &&
               fields_text(fields, "domain", DOMAIN_TEXT_MAX, &domain, error) &&
               (client = client_for(file, domain, error)) &&
-              domain_add(client->domain, client->name, fields, error);
+              domain_add(client->domain, fields, error);
     json_decref(fields);
     return ok;
 }

@@ -7,7 +7,6 @@
 #include "base/mem.h"
 #include "base/units.h"
 #include "store/envoy/fork.h"
-#include "store/envoy/spelling.h"
 #include "store/policy/fields.h"
 
 enum { NAME_KEPT = POLICY_NAME_MAX - (sizeof "-0123456789abcdef" - 1) };
@@ -23,12 +22,6 @@ static const int64_t unit_ms[UNIT_COUNT] = {[UNIT_SECOND] = MS_PER_SECOND,
                                             [UNIT_MONTH] = INT64_C(30) * MS_PER_DAY,
                                             [UNIT_YEAR] = INT64_C(365) * MS_PER_DAY};
 
-struct builder {
-    struct domain *domain;
-    struct str client;
-    struct buf path; /* of the descriptor being read, as spelling.h has it */
-};
-
 struct str domain_client_name(struct str domain, char room[POLICY_NAME_MAX + 1])
 {
     size_t len = MIN(domain.len, POLICY_NAME_MAX);
@@ -43,52 +36,18 @@ struct str domain_client_name(struct str domain, char room[POLICY_NAME_MAX + 1])
     return (struct str){room, len};
 }
 
-static void *allocate(struct domain *domain, size_t size)
-{
-    if (domain->block_count == domain->block_capacity) {
-        domain->block_capacity = MAX(2 * domain->block_capacity, 16);
-        domain->blocks = mem_resize(domain->blocks, domain->block_capacity, sizeof(void *));
-    }
-    return domain->blocks[domain->block_count++] = mem_alloc(size);
-}
-
-static struct str keep(struct domain *domain, struct str text)
-{
-    if (!text.len)
-        return STR("");
-    return (struct str){memcpy(allocate(domain, text.len + 1), text.data, text.len), text.len};
-}
-
-/* A limit is named by its path alone, so its counters outlast any edit that leaves it in place. */
-static void set_limit(struct domain *domain, struct domain_rule *rule, struct str client,
-                      struct str path)
-{
-    struct buf id = {0};
-    buf_printf(&id, "%.*s:", STR_ARG(client));
-    for (size_t i = 0; i < path.len; i++) {
-        if (path.data[i] == ':')
-            spelling_add_escape(&id, ':');
-        else
-            buf_add_char(&id, path.data[i]);
-    }
-    spelling_shorten(&id, client.len + 1, POLICY_NAME_MAX);
-    rule->limit.id = keep(domain, buf_str(&id));
-    rule->limit.name = str_skip(rule->limit.id, client.len + 1);
-    rule->limit.rule.algorithm = domain->algorithm;
-    rule->limit.rule.window_ms = unit_ms[rule->unit];
-    buf_free(&id);
-}
-
 struct domain *domain_new(struct str name, struct str client, enum algorithm algorithm)
 {
     struct domain *domain = mem_alloc(sizeof *domain);
-    domain->name = keep(domain, name);
+    domain->name = arena_copy(&domain->arena, name);
     domain->algorithm = algorithm;
     for (enum domain_unit unit = UNIT_SECOND; unit < UNIT_COUNT; unit++) {
-        char path[sizeof "=second"]; /* a rule's never starts so, since its key is not empty */
-        (void)snprintf(path, sizeof path, "=%s", unit_names[unit - UNIT_SECOND]);
-        domain->overrides[unit].unit = unit;
-        set_limit(domain, &domain->overrides[unit], client, str_from(path));
+        char id[POLICY_NAME_MAX + sizeof ":second"];
+        (void)snprintf(id, sizeof id, "%.*s:%s", STR_ARG(client), unit_names[unit - UNIT_SECOND]);
+        struct limit *limit = &domain->limits[unit];
+        limit->id = arena_copy(&domain->arena, str_from(id));
+        limit->name = str_skip(limit->id, client.len + 1);
+        limit->rule = (struct rule){.algorithm = algorithm, .window_ms = unit_ms[unit]};
     }
     return domain;
 }
@@ -98,9 +57,7 @@ void domain_free(struct domain *domain)
     if (!domain)
         return;
     branch_free_tables(&domain->root);
-    for (size_t i = 0; i < domain->block_count; i++)
-        free(domain->blocks[i]);
-    free((void *)domain->blocks);
+    arena_free(&domain->arena);
     free(domain);
 }
 
@@ -131,7 +88,7 @@ static bool read_text(struct domain *domain, json_t *fields, const char *name, s
 {
     struct str given = {0};
     bool ok = fields_text(fields, name, DOMAIN_TEXT_MAX, &given, error);
-    *text = keep(domain, given);
+    *text = arena_copy(&domain->arena, given);
     return ok;
 }
 
@@ -159,7 +116,7 @@ static bool read_replaces(struct domain *domain, struct domain_rule *rule, json_
 {
     const json_t *list = json_object_get(fields, "replaces");
     if (json_array_size(list))
-        rule->replaces = allocate(domain, json_array_size(list) * sizeof *rule->replaces);
+        rule->replaces = arena_take(&domain->arena, json_array_size(list) * sizeof *rule->replaces);
     for (size_t i = 0; i < json_array_size(list); i++)
         if (!read_replaced(domain, rule, json_array_get(list, i), error))
             return error_within_item(error, "replaces", i);
@@ -169,9 +126,11 @@ static bool read_replaces(struct domain *domain, struct domain_rule *rule, json_
 static bool read_quota(struct domain_rule *rule, json_t *fields, struct error *error)
 {
     bool unlimited = false;
+    uint64_t size = 0;
     if (!fields_flag(fields, "unlimited", &unlimited, error) ||
-        !fields_number(fields, "requests_per_unit", 0, UINT32_MAX, &rule->limit.size, error))
+        !fields_number(fields, "requests_per_unit", 0, UINT32_MAX, &size, error))
         return false;
+    rule->size = (uint32_t)size;
     if (unlimited)
         return !json_object_get(fields, "unit") || fields_is(fields, "unit", "unknown") ||
                error_field(error, "unit", "does not go with \"unlimited\"");
@@ -182,50 +141,37 @@ static bool read_quota(struct domain_rule *rule, json_t *fields, struct error *e
     return ok;
 }
 
-static bool read_rule(struct builder *builder, struct branch *branch, json_t *mapping, bool shadow,
+static bool read_rule(struct domain *domain, struct branch *branch, json_t *mapping, bool shadow,
                       struct error *error)
 {
     static const char *const known[] = {"unit", "requests_per_unit", "unlimited",
                                         "name", "replaces",          NULL};
-    struct domain *domain = builder->domain;
-    struct domain_rule *rule = branch->rule = allocate(domain, sizeof *rule);
+    struct domain_rule *rule = branch->rule = arena_take(&domain->arena, sizeof *rule);
     json_t *fields = domain_open_fields(mapping, known, error);
     bool ok = fields && read_quota(rule, fields, error) &&
               read_text(domain, fields, "name", &rule->name, error) &&
               read_replaces(domain, rule, fields, error);
     json_decref(fields);
     rule->shadow = shadow;
-    set_limit(domain, rule, builder->client, buf_str(&builder->path));
     domain->rule_count++;
     return ok || error_within(error, STR("rate_limit"));
 }
 
-/* Reads what a descriptor matches, and puts it in the tree and on the path. */
-static bool read_place(struct builder *builder, struct branch *parent, struct branch *branch,
+/* Reads what a descriptor matches, and puts it in the tree. */
+static bool read_place(struct domain *domain, struct branch *parent, struct branch *branch,
                        json_t *fields, struct error *error)
 {
     struct str key;
-    bool shared = false;
-    if (!fields_require(fields, "key", error) ||
-        !read_text(builder->domain, fields, "key", &key, error) ||
-        !read_text(builder->domain, fields, "value", &branch->value, error) ||
-        !fields_flag(fields, "share_threshold", &shared, error))
+    if (!fields_require(fields, "key", error) || !read_text(domain, fields, "key", &key, error) ||
+        !read_text(domain, fields, "value", &branch->value, error) ||
+        !fields_flag(fields, "share_threshold", &branch->shared, error))
         return false;
     if (memchr(key.data, '*', key.len))
         return error_field(error, "key", "a wildcard is supported in a value, but not in a key");
-    if (shared && !branch_is_wildcard(branch))
+    if (branch->shared && !branch_is_wildcard(branch))
         return error_field(error, "share_threshold", "needs a value with a wildcard, '*'");
-    branch->divides = !branch->value.len || (branch_is_wildcard(branch) && !shared);
-
-    if (builder->path.len)
-        buf_add_char(&builder->path, ',');
-    spelling_add(&builder->path, key);
-    if (branch->value.len)
-        buf_add_char(&builder->path, '=');
-    spelling_add(&builder->path, branch->value);
-    return branch_attach(parent, key, branch) ||
-           error_set(error, "the domain already has the descriptor %.*s",
-                     STR_ARG(buf_str(&builder->path)));
+    return branch_attach(parent, key, branch, &domain->arena) ||
+           error_set(error, "an earlier descriptor has the same key and value");
 }
 
 /* The names of metrics do not depend on descriptors here, so the fields that shape them are moot.
@@ -241,50 +187,44 @@ static bool read_modes(json_t *fields, bool *shadow, struct error *error)
            (!quota_mode || error_field(error, "quota_mode", "is not supported"));
 }
 
-static bool read_descriptors(struct builder *builder, struct branch *parent, json_t *fields,
+static bool read_descriptors(struct domain *domain, struct branch *parent, json_t *fields,
                              struct error *error);
 
-static bool read_descriptor(struct builder *builder, struct branch *parent, json_t *mapping,
+static bool read_descriptor(struct domain *domain, struct branch *parent, json_t *mapping,
                             struct error *error)
 {
     static const char *const known[] = {
         "key",        "value",           "rate_limit",      "descriptors",     "shadow_mode",
         "quota_mode", "share_threshold", "detailed_metric", "value_to_metric", NULL};
-    struct domain *domain = builder->domain;
     if (domain->descriptor_count == DOMAIN_DESCRIPTORS_MAX)
         return error_set(error, "a domain may have %d descriptors", DOMAIN_DESCRIPTORS_MAX);
-    struct branch *branch = allocate(domain, sizeof *branch);
+    struct branch *branch = arena_take(&domain->arena, sizeof *branch);
     branch->order = domain->descriptor_count++;
 
-    size_t parent_len = builder->path.len;
     bool shadow = false;
     json_t *fields = domain_open_fields(mapping, known, error);
     json_t *rule = json_object_get(fields, "rate_limit");
-    bool ok = fields && read_place(builder, parent, branch, fields, error) &&
+    bool ok = fields && read_place(domain, parent, branch, fields, error) &&
               read_modes(fields, &shadow, error) &&
-              (!rule || read_rule(builder, branch, rule, shadow, error)) &&
-              read_descriptors(builder, branch, fields, error);
+              (!rule || read_rule(domain, branch, rule, shadow, error)) &&
+              read_descriptors(domain, branch, fields, error);
     json_decref(fields);
-    builder->path.len = parent_len;
     return ok;
 }
 
-static bool read_descriptors(struct builder *builder, struct branch *parent, json_t *fields,
+static bool read_descriptors(struct domain *domain, struct branch *parent, json_t *fields,
                              struct error *error)
 {
     const json_t *list = json_object_get(fields, "descriptors");
     for (size_t i = 0; i < json_array_size(list); i++)
-        if (!read_descriptor(builder, parent, json_array_get(list, i), error))
+        if (!read_descriptor(domain, parent, json_array_get(list, i), error))
             return error_within_item(error, "descriptors", i);
     return is_list(fields, "descriptors", error);
 }
 
-bool domain_add(struct domain *domain, struct str client, json_t *fields, struct error *error)
+bool domain_add(struct domain *domain, json_t *fields, struct error *error)
 {
-    struct builder builder = {.domain = domain, .client = client};
-    bool ok = read_descriptors(&builder, &domain->root, fields, error);
-    buf_free(&builder.path);
-    return ok;
+    return read_descriptors(domain, &domain->root, fields, error);
 }
 
 json_t *domain_describe(const struct domain *domain)

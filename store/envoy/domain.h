@@ -1,9 +1,14 @@
 /* A domain of Envoy's rate limit service: a tree of descriptors, some of which carry a rule.
  *
  * It is served as a client that has no limits of its own and owns the tree, so whatever keeps the
- * client keeps every rule. */
+ * client keeps every rule.
+ *
+ * The engine sees one limit for each unit, whose key is the descriptor and whose size comes from
+ * the rule. So a count outlasts any edit that leaves its unit alone, and neither the engine nor
+ * Redis does more work for more rules. */
 #pragma once
 
+#include "store/envoy/arena.h"
 #include "store/policy.h"
 
 enum {
@@ -25,7 +30,7 @@ enum domain_unit {
 };
 
 struct domain_rule {
-    struct limit limit;
+    uint32_t size;
     enum domain_unit unit; /* UNIT_NONE if it is unlimited */
     bool shadow;
     struct str name; /* may be empty */
@@ -36,9 +41,10 @@ struct domain_rule {
 /* One descriptor of a file. */
 struct branch {
     struct str value;         /* empty for any */
-    bool divides;             /* each value that it matches has counters of its own */
+    bool shared;              /* all the values that its wildcard matches count as one */
     struct domain_rule *rule; /* may be NULL */
-    struct map forks;         /* what is below it, by key */
+    struct fork *first_fork;  /* what is below it with the first key, which is usually the only */
+    struct map other_forks;   /* by key */
 
     /* Of a wildcard: its place in the files, and the next with the same text before its star. */
     size_t order;
@@ -51,10 +57,8 @@ struct domain {
     bool hits_are_spent; /* a descriptor's own hits_addend reports what has already been used */
     size_t descriptor_count, rule_count;
     struct branch root;
-    struct domain_rule overrides[UNIT_COUNT]; /* for limits that come with a request, by unit */
-
-    void **blocks; /* all that it has allocated, but for tables */
-    size_t block_count, block_capacity;
+    struct limit limits[UNIT_COUNT];
+    struct arena arena; /* holds the tree but for its tables, each descriptor near its parent */
 };
 
 /* The name of the client that serves a domain: its own, with '_' for each character that a client's
@@ -70,7 +74,7 @@ static inline bool domain_is_served_by(struct str domain, const struct client *c
 /* With no descriptors yet. `client` is the name of its client. */
 struct domain *domain_new(struct str name, struct str client, enum algorithm algorithm);
 /* Adds the `descriptors` field of a file, which may be absent. */
-bool domain_add(struct domain *domain, struct str client, json_t *fields, struct error *error);
+bool domain_add(struct domain *domain, json_t *fields, struct error *error);
 /* NULL is ignored. */
 void domain_free(struct domain *domain);
 

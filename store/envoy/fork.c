@@ -3,6 +3,7 @@
 #include "base/mem.h"
 
 struct fork {
+    struct str key;
     struct branch *any;
     struct map by_value;  /* all the others, wildcards too */
     struct map by_prefix; /* wildcards, by the text before their first star */
@@ -22,12 +23,22 @@ static void index_wildcard(struct fork *fork, struct branch *wildcard)
     fork->prefix_lengths[fork->length_count++] = prefix.len;
 }
 
-bool branch_attach(struct branch *parent, struct str key, struct branch *child)
+static struct fork *find_fork(const struct branch *branch, struct str key)
 {
-    struct fork *fork = map_get(&parent->forks, key);
+    struct fork *first = branch->first_fork;
+    return !first || str_equal(first->key, key) ? first : map_get(&branch->other_forks, key);
+}
+
+bool branch_attach(struct branch *parent, struct str key, struct branch *child, struct arena *arena)
+{
+    struct fork *fork = find_fork(parent, key);
     if (!fork) {
-        fork = mem_alloc(sizeof *fork);
-        map_put(&parent->forks, key, fork);
+        fork = arena_take(arena, sizeof *fork);
+        fork->key = key;
+        if (parent->first_fork)
+            map_put(&parent->other_forks, key, fork);
+        else
+            parent->first_fork = fork;
     }
     if (child->value.len ? map_get(&fork->by_value, child->value) : fork->any)
         return false;
@@ -40,21 +51,26 @@ bool branch_attach(struct branch *parent, struct str key, struct branch *child)
     return true;
 }
 
-void branch_free_tables(struct branch *branch)
+static void free_tables(struct fork *fork)
 {
     size_t cursor = 0;
-    for (struct fork *fork; (fork = map_next(&branch->forks, &cursor));) {
-        size_t inner = 0;
-        for (struct branch *child; (child = map_next(&fork->by_value, &inner));)
-            branch_free_tables(child);
-        if (fork->any)
-            branch_free_tables(fork->any);
-        map_free(&fork->by_value);
-        map_free(&fork->by_prefix);
-        free(fork->prefix_lengths);
-        free(fork);
-    }
-    map_free(&branch->forks);
+    for (struct branch *child; (child = map_next(&fork->by_value, &cursor));)
+        branch_free_tables(child);
+    if (fork->any)
+        branch_free_tables(fork->any);
+    map_free(&fork->by_value);
+    map_free(&fork->by_prefix);
+    free(fork->prefix_lengths);
+}
+
+void branch_free_tables(struct branch *branch)
+{
+    if (branch->first_fork)
+        free_tables(branch->first_fork);
+    size_t cursor = 0;
+    for (struct fork *fork; (fork = map_next(&branch->other_forks, &cursor));)
+        free_tables(fork);
+    map_free(&branch->other_forks);
 }
 
 /* `pattern` is what follows a star. Each piece between stars takes its earliest place. */
@@ -89,10 +105,10 @@ static const struct branch *first_wildcard(const struct fork *fork, struct str v
 
 const struct branch *branch_follow(const struct branch *branch, struct str key, struct str value)
 {
-    const struct fork *fork = map_get(&branch->forks, key);
+    const struct fork *fork = find_fork(branch, key);
     if (!fork)
         return NULL;
-    const struct branch *found = fork->by_value.count ? map_get(&fork->by_value, value) : NULL;
+    const struct branch *found = map_get(&fork->by_value, value);
     if (!found)
         found = first_wildcard(fork, value);
     return found ? found : fork->any;

@@ -6,7 +6,8 @@
 
 /* Puts `child` below `parent`, which then owns its tables. Its text and `key` are borrowed. False
  * if `parent` already has one with that key and value. */
-bool branch_attach(struct branch *parent, struct str key, struct branch *child);
+bool branch_attach(struct branch *parent, struct str key, struct branch *child,
+                   struct arena *arena);
 /* Releases the tables of a branch and of all below it. */
 void branch_free_tables(struct branch *branch);
 

@@ -12,53 +12,36 @@ static struct str text_at(const struct buf *text, struct span span)
     return (struct str){text->data + span.start, span.len};
 }
 
-static void spell_whole(const struct descriptor *descriptor, struct buf *text)
+/* Appends the key of the descriptor's counter, and follows it down from `branch` unless that is
+ * NULL: one entry for each level, with no going back. */
+static const struct branch *descend(const struct branch *branch,
+                                    const struct descriptor *descriptor, struct buf *text)
 {
-    for (size_t i = 0; i < descriptor->entry_count; i++) {
-        if (i)
-            buf_add_char(text, ',');
-        spelling_add(text, descriptor->entries[i].key);
-        buf_add_char(text, '=');
-        spelling_add(text, descriptor->entries[i].value);
-    }
-}
-
-/* One entry for each level, with no going back. Appends the values that divide the rule. */
-static const struct domain_rule *descend(const struct domain *domain,
-                                         const struct descriptor *descriptor, struct buf *text)
-{
-    const struct branch *branch = &domain->root;
-    size_t dividers = 0;
+    size_t start = text->len;
     for (size_t i = 0; i < descriptor->entry_count; i++) {
         const struct descriptor_entry *entry = &descriptor->entries[i];
-        branch = branch_follow(branch, entry->key, entry->value);
-        if (!branch)
-            return NULL;
-        if (!branch->divides)
-            continue;
-        if (dividers++)
+        if (branch)
+            branch = branch_follow(branch, entry->key, entry->value);
+        if (i)
             buf_add_char(text, ',');
-        spelling_add(text, entry->value);
+        spelling_add(text, entry->key);
+        buf_add_char(text, '=');
+        spelling_add(text, branch && branch->shared ? branch->value : entry->value);
     }
-    return branch->rule;
+    spelling_shorten(text, start, POLICY_KEY_MAX);
+    return branch;
 }
 
-/* Appends the key of its counter. */
 static struct match match_one(const struct domain *domain, const struct descriptor *descriptor,
                               struct buf *text)
 {
-    struct match match = {.charge = MATCH_UNCOUNTED};
-    size_t start = text->len;
-    if (descriptor->override_unit != UNIT_NONE) {
-        match.rule = &domain->overrides[descriptor->override_unit];
-        match.size = descriptor->override_size;
-        spell_whole(descriptor, text);
-    } else {
-        match.rule = descend(domain, descriptor, text);
-        match.size = match.rule ? (uint32_t)match.rule->limit.size : 0;
-    }
-    spelling_shorten(text, start, POLICY_KEY_MAX);
-    match.advisory = (match.rule && match.rule->shadow) || descriptor->refund ||
+    struct match match = {.unit = descriptor->override_unit, .size = descriptor->override_size};
+    const struct branch *branch =
+        descend(match.unit == UNIT_NONE ? &domain->root : NULL, descriptor, text);
+    const struct domain_rule *rule = branch ? branch->rule : NULL;
+    if (rule)
+        match = (struct match){.rule = rule, .unit = rule->unit, .size = rule->size};
+    match.advisory = (rule && rule->shadow) || descriptor->refund ||
                      (domain->hits_are_spent && descriptor->has_own_hits && descriptor->hits);
     return match;
 }
@@ -70,11 +53,11 @@ static void drop_replaced(struct match *matches, size_t count)
     for (const struct match *by = matches; by < matches + count; by++)
         for (size_t name = 0; by->rule && name < by->rule->replaces_count; name++)
             for (size_t i = 0; i < count; i++)
-                replaced[i] |= matches[i].rule && matches[i].rule->unit != UNIT_NONE &&
+                replaced[i] |= matches[i].rule && matches[i].unit != UNIT_NONE &&
                                str_equal(matches[i].rule->name, by->rule->replaces[name]);
     for (size_t i = 0; i < count; i++)
         if (replaced[i])
-            matches[i].rule = NULL;
+            matches[i] = (struct match){0};
 }
 
 /* Two descriptors for one counter make one charge, of their sum. */
@@ -92,11 +75,11 @@ static void merge(struct check_charge *into, const struct check_charge *other)
     }
 }
 
-static bool add_charge(struct check_terms *terms, struct match *match,
+static bool add_charge(struct check_terms *terms, const struct domain *domain, struct match *match,
                        const struct descriptor *descriptor, struct str key, struct error *error)
 {
     const struct check_charge charge = {
-        .limit = &match->rule->limit,
+        .limit = &domain->limits[match->unit],
         .size = match->size,
         .key = key,
         .cost = MIN(descriptor->hits, RULE_LIMIT_MAX),
@@ -117,22 +100,18 @@ static bool add_charge(struct check_terms *terms, struct match *match,
     return true;
 }
 
-static bool is_limited(const struct match *match)
-{
-    return match->rule && match->rule->unit != UNIT_NONE;
-}
-
-/* The audit's key is every descriptor that is limited. */
-static struct span spell_for_audit(const struct descriptor *descriptors,
-                                   const struct match *matches, size_t count, struct buf *text)
+/* The audit's key is those of all the counters. */
+static struct span spell_for_audit(const struct span *keys, const struct match *matches,
+                                   size_t count, struct buf *text)
 {
     size_t start = text->len;
+    buf_reserve(text, start + count); /* so that it stays put while it is copied from */
     for (size_t i = 0; i < count; i++) {
-        if (!is_limited(&matches[i]))
+        if (matches[i].unit == UNIT_NONE)
             continue;
         if (text->len > start)
             buf_add_char(text, ';');
-        spell_whole(&descriptors[i], text);
+        buf_add(text, text_at(text, keys[i]));
     }
     spelling_shorten(text, start, POLICY_KEY_MAX);
     return (struct span){start, text->len - start};
@@ -154,7 +133,6 @@ bool domain_match(const struct domain *domain, const struct descriptor *descript
 {
     struct span keys[MATCH_DESCRIPTORS_MAX];
     text->len = 0;
-    buf_reserve(text, 0);
     for (size_t i = 0; i < count; i++) {
         keys[i].start = text->len;
         matches[i] = match_one(domain, &descriptors[i], text);
@@ -162,14 +140,14 @@ bool domain_match(const struct domain *domain, const struct descriptor *descript
     }
     drop_replaced(matches, count);
 
-    struct span audited = spell_for_audit(descriptors, matches, count, text);
+    struct span audited = spell_for_audit(keys, matches, count, text);
     terms->key = text_at(text, audited);
     memset(terms->costs, 0, sizeof terms->costs);
     terms->costs[0] = cost_for_audit(descriptors, count);
     terms->charge_count = 0;
     for (size_t i = 0; i < count; i++)
-        if (is_limited(&matches[i]) &&
-            !add_charge(terms, &matches[i], &descriptors[i], text_at(text, keys[i]), error))
+        if (matches[i].unit != UNIT_NONE &&
+            !add_charge(terms, domain, &matches[i], &descriptors[i], text_at(text, keys[i]), error))
             return false;
     return true;
 }

@@ -8,7 +8,6 @@
 enum {
     MATCH_DESCRIPTORS_MAX = 128, /* in a request; CHECK_CHARGES_MAX counters may come of them */
     MATCH_ENTRIES_MAX = 1024,    /* in all its descriptors */
-    MATCH_UNCOUNTED = UINT8_MAX,
 };
 
 struct descriptor {
@@ -25,9 +24,10 @@ struct descriptor {
 
 /* What became of one descriptor. */
 struct match {
-    const struct domain_rule *rule; /* NULL if none applies */
+    const struct domain_rule *rule; /* NULL if none applies, and under an override */
+    enum domain_unit unit;          /* UNIT_NONE if it is not limited */
     uint32_t size;
-    uint8_t charge; /* an index into the terms, or MATCH_UNCOUNTED */
+    uint8_t charge; /* if it is limited, an index into the terms */
     bool advisory;
 };
 

@@ -9,7 +9,7 @@
 
 enum { HASH_SIZE = 16, DEL = 0x7f };
 
-void spelling_add_escape(struct buf *out, char byte)
+static void add_escape(struct buf *out, char byte)
 {
     static const char digits[] = "0123456789ABCDEF";
     buf_add(out, (struct str){(char[]){'%', digits[(uint8_t)byte >> 4], digits[byte & 0xf]}, 3});
@@ -32,7 +32,7 @@ void spelling_add(struct buf *out, struct str text)
         if (is_plain(byte) || (is_text && byte > DEL))
             buf_add_char(out, text.data[i]);
         else
-            spelling_add_escape(out, text.data[i]);
+            add_escape(out, text.data[i]);
     }
 }
 

@@ -1,4 +1,4 @@
-/* Descriptors as the text that names limits and counters, such as "path=/a,user". Different
+/* Descriptors as the text that names counters, such as "path=/a,user=ann". Different
  * descriptors never get the same text, and it is UTF-8 with no control character. */
 #pragma once
 
@@ -8,5 +8,3 @@
 void spelling_add(struct buf *out, struct str text);
 /* If over `size_max` bytes follow `start`, replaces their end with a hash of them all. */
 void spelling_shorten(struct buf *out, size_t start, size_t size_max);
-/* Appends the byte as "%XX". */
-void spelling_add_escape(struct buf *out, char byte);

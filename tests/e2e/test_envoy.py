@@ -128,7 +128,7 @@ def test_each_value_has_a_counter_unless_the_threshold_is_shared(serve, redis):
     long = "x" * 5000
     for value in "ann", "ann\0", "", "a,b", "a%2Cb", "é", long + "1", long + "2":
         assert [remaining(rpc.ask("edge", f"user={value}")) for _ in range(2)] == [[1], [0]]
-    for path, user in ("a,b", "c"), ("a", "b,c"):
+    for path, user in ("a,user=b", "c"), ("a", "b,user=c"):
         assert remaining(rpc.ask("edge", descriptor(f"path={path}", f"user={user}"))) == [15]
     assert [rpc.ask("edge", f"file=docs/{n}").overall_code for n in range(3)] == [OK, OK, OVER]
 
@@ -163,6 +163,8 @@ def test_hits_refunds_and_overrides(serve, redis, shared):
     assert [rpc.ask("edge", once).overall_code for _ in range(2)] == [OK, OVER]
     once["limit"]["unit"] = "MONTH"
     assert rpc.ask("edge", once).overall_code == OK
+    raised = descriptor("tokens=a", limit={"requests_per_unit": 5000, "unit": YEAR})
+    assert remaining(rpc.ask("edge", raised)) == [4989]  # on its rule's counter
 
 
 def test_shadow_mode_counts_but_allows_and_a_replaced_rule_is_skipped(serve, redis):
@@ -303,7 +305,7 @@ def test_h2load_is_counted_exactly(serve, redis, tmp_path_factory):
     "descriptors, complaint",
     [
         ("[{value: v}]", "descriptors[0].key: is missing"),
-        ("[{key: k}, {key: k}]", "descriptors[1]: the domain already has the descriptor k"),
+        ("[{key: k}, {key: k}]", "descriptors[1]: an earlier descriptor has the same key"),
         ("[{key: k, rate_limit: {unit: fortnight}}]", "rate_limit.unit: must be second, minute"),
         ("[{key: k, rate_limit: {unit: day, unlimited: true}}]", "does not go with"),
         ("[{key: k, rate_limit: {unit: day, name: n, replaces: [{name: n}]}}]", "replace itself"),
