@@ -1,9 +1,10 @@
 """Several Redis servers together: a Cluster, and a primary under Redis Sentinel.
 
-Nothing fails over until a test asks, so a busy machine is not mistaken for a dead server.
+Timeouts are long until a test asks for a failover, so a busy machine is not mistaken for a dead server.
 """
 
 import contextlib
+import itertools
 import secrets
 from typing import Any
 
@@ -12,6 +13,7 @@ from .wait import wait_until
 
 SLOTS = 16384
 PATIENCE_MS = 600_000
+NODE_TIMEOUT_MS = 20_000  # Valkey waits a twentieth of this before it dials a peer again
 
 
 def call(server: Redis, *words: object) -> Any:
@@ -63,15 +65,13 @@ class RedisCluster:
     def _start(self) -> Redis:
         server = _member("--cluster-enabled", "yes", "--cluster-require-full-coverage", "no")
         server.arguments += ["--cluster-announce-ip", server.address.host]
-        server.arguments += ["--cluster-node-timeout", str(PATIENCE_MS)]
+        server.arguments += ["--cluster-node-timeout", str(NODE_TIMEOUT_MS)]
         self.servers.append(self._stack.enter_context(server))
         return server
 
     def _meet(self) -> None:
-        for server in self.servers:
-            for other in self.servers:
-                if other is not server:
-                    call(server, "CLUSTER", "MEET", *other.address)
+        for server, other in itertools.combinations(self.servers, 2):
+            call(server, "CLUSTER", "MEET", *other.address)
         ids = [self.id_of(server) for server in self.servers]
 
         def is_whole(server: Redis) -> bool:
