@@ -67,6 +67,7 @@ static void *keep(const redisReadTask *task, struct str text)
     return reader;
 }
 
+/* NOLINTNEXTLINE(readability-non-const-parameter): hiredis fixes the signature. */
 static void *on_string(const redisReadTask *task, char *data, size_t len)
 {
     return keep(task, (struct str){data, len});

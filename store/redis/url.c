@@ -24,7 +24,8 @@ const char *redis_topology_name(enum redis_topology topology)
 static bool is_host(struct str host)
 {
     for (size_t i = 0; i < host.len; i++)
-        if (!isalnum((unsigned char)host.data[i]) && !memchr(".-_:%", host.data[i], 5))
+        if (!host.data[i] ||
+            (!isalnum((unsigned char)host.data[i]) && !strchr(".-_:%", host.data[i])))
             return false;
     return host.len;
 }

@@ -210,11 +210,9 @@ def test_a_failover_that_loses_writes_grants_nothing_twice(nodes, cluster, fate)
 
 
 def test_a_silent_seed_is_passed_over(nodes, calm_cluster, proxy):
-    cluster = calm_cluster
-    hole = proxy(cluster.shards[0].address)
+    first, second, _ = (shard.address for shard in calm_cluster.shards)
+    hole = proxy(first)
     hole.swallow()
-    node = nodes.start(
-        POLICIES, redis=f"redis+cluster://{hole.address},{cluster.shards[1].address}"
-    )
+    node = nodes.start(POLICIES, redis=f"redis+cluster://{hole.address},{second}")
     wait_all_lanes(node)
     assert node.status()["redis"]["failures"] == 0

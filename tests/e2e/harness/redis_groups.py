@@ -1,6 +1,6 @@
 """Several Redis servers together: a Cluster, and a primary under Redis Sentinel.
 
-Timeouts are long until a test asks for a failover, so a busy machine is not mistaken for a dead server.
+Timeouts are long until a test asks for a failover, so that a busy machine does not cause one.
 """
 
 import contextlib
@@ -31,7 +31,7 @@ def wait_replicated(primary: Redis, replica: Redis) -> None:
 
     def has_caught_up() -> bool:
         info = replica.client.info("replication")
-        return info.get("master_link_status") == "up" and info["slave_repl_offset"] >= offset
+        return bool(info.get("master_link_status") == "up" and info["slave_repl_offset"] >= offset)
 
     wait_until(has_caught_up, "the replica to catch up")
 
@@ -177,4 +177,4 @@ class RedisSentinels:
         # Only two, so that the third vote breaks any tie between them.
         for sentinel in self.sentinels[:2]:
             call(sentinel, "SENTINEL", "SET", self.SERVICE, "down-after-milliseconds", 2000)
-        wait_until(lambda: call(self.replica, "ROLE")[0] == b"master", "the failover", 60)
+        wait_until(lambda: b"master" in call(self.replica, "ROLE"), "the failover", 60)
