@@ -98,6 +98,9 @@ static void add_redis(struct buf *rows, json_t *status)
     }
     if (!strcmp(mode, "shared"))
         buf_printf(rows, "Mode\tshared for %s: counting in Redis\n", age.text);
+    else if (!strcmp(text_at(status, "redis.topology"), "cluster"))
+        buf_printf(rows, "Mode\t%s for %s: outage choices apply in the lanes marked open\n", mode,
+                   age.text);
     else
         buf_printf(rows, "Mode\t%s for %s: on local shares; fail-closed clients refused: %lld\n",
                    mode, age.text, number_at(status, "clients.fail_closed"));

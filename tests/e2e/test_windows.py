@@ -136,6 +136,8 @@ def test_node_clocks_do_not_matter(nodes, redis):
     document = policies(limit=100, window="1m")
     skews = -90, 0, 90
     cluster = [nodes.start(document, redis=redis.url, env=skewed_by(skew)) for skew in skews]
+    for node in cluster:
+        node.check(next(iter(ALGORITHMS)), peek=True)  # so that it has heard Redis's clock
     offsets = [node.status()["redis"]["clock_offset_ms"] / 1000 for node in cluster]
     assert offsets == pytest.approx([90, 0, -90], abs=5)
 
