@@ -69,10 +69,10 @@ static bool read_override(struct question *question, json_t *message, struct err
     if (!open_message(message, known, values, error) ||
         !read_number(values[0], "requestsPerUnit", UINT32_MAX, &size, error))
         return error_within(error, STR("limit"));
-    const ProtobufCEnumValue *unit =
-        json_is_string(values[1]) ? protobuf_c_enum_descriptor_get_value_by_name(
-                                        &rls__unit__descriptor, json_string_value(values[1]))
-                                  : NULL;
+    const ProtobufCEnumValue *unit = json_is_string(values[1])
+                                         ? protobuf_c_enum_descriptor_get_value_by_name(
+                                               &rls__unit__descriptor, json_string_value(values[1]))
+                                         : NULL;
     json_int_t number = unit ? unit->value : json_integer_value(values[1]);
     return question_override(question, (uint32_t)size, (uint64_t)number, error) ||
            error_field(error, "limit.unit", "must be SECOND, MINUTE, HOUR, DAY, MONTH or YEAR");

@@ -96,7 +96,8 @@ void grpc_fail(struct grpc_call *call, enum grpc_code code, const struct error *
         header(STR("grpc-message"), str_skip(buf_str(text), digits)),
     };
     call->server->stats.replies[code]++;
-    nghttp2_submit_response(call->channel->http2, call->stream_id, headers, COUNT_OF(headers), NULL);
+    nghttp2_submit_response(call->channel->http2, call->stream_id, headers, COUNT_OF(headers),
+                            NULL);
 }
 
 void call_refuse(struct grpc_call *call, const char *status)
@@ -105,5 +106,6 @@ void call_refuse(struct grpc_call *call, const char *status)
     if (!begin_answer(call))
         return;
     call->server->stats.refused++;
-    nghttp2_submit_response(call->channel->http2, call->stream_id, headers, COUNT_OF(headers), NULL);
+    nghttp2_submit_response(call->channel->http2, call->stream_id, headers, COUNT_OF(headers),
+                            NULL);
 }

@@ -36,13 +36,13 @@ static struct match match_one(const struct domain *domain, const struct descript
                               struct buf *text)
 {
     struct match match = {.unit = descriptor->override_unit, .size = descriptor->override_size};
+    bool is_spent = domain->hits_are_spent && descriptor->has_own_hits && descriptor->hits;
     const struct branch *branch =
         descend(match.unit == UNIT_NONE ? &domain->root : NULL, descriptor, text);
     const struct domain_rule *rule = branch ? branch->rule : NULL;
     if (rule)
         match = (struct match){.rule = rule, .unit = rule->unit, .size = rule->size};
-    match.advisory = (rule && rule->shadow) || descriptor->refund ||
-                     (domain->hits_are_spent && descriptor->has_own_hits && descriptor->hits);
+    match.advisory = (rule && rule->shadow) || descriptor->refund || is_spent;
     return match;
 }
 

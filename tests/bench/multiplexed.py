@@ -11,7 +11,7 @@ from contender import Settings
 from ours import Sentinel
 from workloads import KEY, LIMIT, Workload
 
-from harness import new_address, new_key, wait_until
+from harness import new_address, new_key
 from harness.rpc import LIMITER, SHOULD_RATE_LIMIT, descriptor, message_type
 
 
@@ -50,7 +50,7 @@ class Envoy(Grpc):
         self.key, entry = new_key(client="edge")
         domains = {"edge": {"audit": self.audit}}
         self.node.write_policies({"clients": {}, "domains": domains, "keys": {"bench": entry}})
-        wait_until(lambda: self.node.status()["policies"]["file"]["loads"] > 1, "the domain's key")
+        self.node.wait_log("loaded 1 clients")
         route = "route=route-" + ("#" * digits).rjust(4, "0")
         descriptors = [descriptor(route, f"user={KEY}")]
         self.message = message_type("rls.Request")(domain="edge", descriptors=descriptors)

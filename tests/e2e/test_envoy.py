@@ -142,7 +142,9 @@ def test_a_refusal_names_its_descriptor_and_spends_nothing(serve, redis):
     status = refused.statuses[2]
     assert (status.current_limit.name, status.current_limit.unit) == ("each-user", YEAR)
     year_s = 365 * 86400
-    assert status.duration_until_reset.seconds == pytest.approx(year_s - time.time() % year_s, abs=9)
+    assert status.duration_until_reset.seconds == pytest.approx(
+        year_s - time.time() % year_s, abs=9
+    )
     (header,) = refused.response_headers_to_add
     assert (header.key, int(header.value)) == ("retry-after", status.duration_until_reset.seconds)
 
@@ -153,7 +155,9 @@ def test_hits_refunds_and_overrides(serve, redis, shared):
     both = rpc.ask("edge", "tokens=a", hits("tokens=b", 300), hits("tokens=c", 0), hits_addend=10)
     assert remaining(both) == [990, 700, 1000]
     assert remaining(rpc.ask("edge", hits("tokens=b", 200, is_negative_hits=True))) == [900]
-    assert remaining(rpc.ask("edge", hits("tokens=b", 2**64 - 1, is_negative_hits=True))) == [1000]
+    assert remaining(rpc.ask("edge", hits("tokens=b", 2**64 - 1, is_negative_hits=True))) == [
+        1000
+    ]
     assert codes(rpc.ask("edge", hits("tokens=b", 2**64 - 1))) == (OVER, [OVER])
     assert remaining(rpc.ask("edge", "tokens=d", "tokens=d")) == [998, 998]
     netted = rpc.ask("edge", hits("tokens=d", 5), hits("tokens=d", 3, is_negative_hits=True))

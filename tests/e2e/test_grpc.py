@@ -86,7 +86,9 @@ class Raw:
             self.events = self.http2.receive_data(data)
 
     def headers(self):
-        return {k.decode(): v.decode() for k, v in self.wait_for(h2.events.ResponseReceived).headers}
+        return {
+            k.decode(): v.decode() for k, v in self.wait_for(h2.events.ResponseReceived).headers
+        }
 
 
 def test_checks_share_counters_and_the_audit_with_http(serve, redis, database):
@@ -260,7 +262,10 @@ def test_shutdown_fails_health_then_answers_what_is_open(serve, stack):
     node.signal(signal.SIGTERM)
     assert not waiter.result().allowed
     goodbyes = [raw.wait_for(h2.events.ConnectionTerminated) for _ in range(2)]
-    assert [(each.error_code, each.last_stream_id) for each in goodbyes] == [(0, 2**31 - 1), (0, 0)]
+    assert [(each.error_code, each.last_stream_id) for each in goodbyes] == [
+        (0, 2**31 - 1),
+        (0, 0),
+    ]
     assert node.wait() == 0
 
 
