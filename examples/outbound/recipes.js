@@ -8,8 +8,8 @@ const AUTHORIZATION = { Authorization: `Bearer ${process.env.SENTINEL_TOKEN ?? "
 
 // Waits for less than the lease, so that a call never outlives it.
 function post(url, body, headers = {}) {
-  const signal = globalThis.AbortSignal.timeout(90_000);
-  return globalThis.fetch(url, { method: "POST", body: JSON.stringify(body), headers, signal });
+  const signal = AbortSignal.timeout(90000);
+  return fetch(url, { method: "POST", body: JSON.stringify(body), headers, signal });
 }
 
 // Every request made here is safe to repeat.
@@ -26,7 +26,7 @@ async function sentinel(route, body, attemptsLeft = 2) {
 }
 
 function acquire(client, fields) {
-  return sentinel("check", { client, wait_ms: 75_000, idempotency_key: randomUUID(), ...fields });
+  return sentinel("check", { client, wait_ms: 75000, idempotency_key: randomUUID(), ...fields });
 }
 
 // Many services share one quota. If the bank refuses all the same, they all back off.
