@@ -83,8 +83,9 @@ void audit_record(struct audit *audit, const struct decision *decision)
 void audit_record_amendment(struct audit *audit, const struct amendment *amendment)
 {
     const struct client *client = amendment->client;
-    struct event event = {
-        .at_ms = clock_now_ms(), .id = amendment->id, .labels = {client->name, amendment->caller}};
+    struct event event = {.at_ms = clock_now_ms(),
+                          .id = amendment->id,
+                          .labels = {.client = client->name, .caller = amendment->caller}};
     if (!amendment->renew) {
         event.kind = EVENT_SETTLEMENT;
         event.labels.source = source_name(amendment->source);
@@ -109,7 +110,7 @@ void audit_record_pause(struct audit *audit, const struct client *client, struct
     struct event event = {
         .kind = EVENT_PAUSE,
         .at_ms = now_ms,
-        .labels = {client->name, caller},
+        .labels = {.client = client->name, .caller = caller},
         .until_ms = now_ms + for_ms,
         .key = key_hasher_apply(&audit->hasher, key, &room),
         .author = author,

@@ -99,7 +99,7 @@ def pause(stack: contextlib.ExitStack, settings: Settings) -> Figures:
 
 
 def waiters(stack: contextlib.ExitStack, settings: Settings) -> Figures:
-    """Two like nodes take turns under load. One holds 10,000 waiters, each on its own connection."""
+    """Two like nodes take turns under load. One holds 10,000 waiters, a connection each."""
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
     calm, crowded = (Feature(stack, settings, PLAIN) for _ in range(2))
@@ -109,7 +109,7 @@ def waiters(stack: contextlib.ExitStack, settings: Settings) -> Figures:
     for _ in range(WAITERS):
         sock = stack.enter_context(socket.create_connection(crowded.address, 30))
         sock.sendall(b"GET /v1/check?client=seat&wait_ms=600000 HTTP/1.1\r\nHost: bench\r\n\r\n")
-    wait_until(lambda: crowded.node.status()["checks"]["held"] == WAITERS, "the waiters")
+    wait_until(lambda: bool(crowded.node.status()["checks"]["held"] == WAITERS), "the waiters")
     figures = {"added_mb": (process.memory_info().rss - before) / 1e6}
 
     idle_s = cpu_s([process])
@@ -117,7 +117,7 @@ def waiters(stack: contextlib.ExitStack, settings: Settings) -> Figures:
     figures["idle_cpu_percent"] = (cpu_s([process]) - idle_s) * 100
     workload = Workload("", 1000, 16)
     rounds = [[ours.send(workload, 0.5)["p99_us"] for ours in (calm, crowded)] for _ in range(7)]
-    calm_us, crowded_us = map(statistics.median, zip(*rounds))
+    calm_us, crowded_us = (statistics.median(pair[i] for pair in rounds) for i in (0, 1))
     verify("the waiters number", crowded.node.status()["checks"]["held"], WAITERS)
     return figures | {"p99_us": crowded_us, "p99_percent_more": (crowded_us / calm_us - 1) * 100}
 

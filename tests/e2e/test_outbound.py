@@ -352,3 +352,29 @@ def test_a_script_reserves_renews_settles_and_pauses(node):
 
     assert run("pause", "quick", "--for", "500ms")[0] == 0
     assert run("check", "quick", "--wait", "20s", "--timeout", "400ms")[0] == 0
+
+
+def test_without_redis_leases_pauses_and_retries_fall_back(nodes, redis):
+    seats = {"limits": [{"concurrent": 4, "lease": "5m"}]}
+    policies = {"clients": {"open": seats, "closed": seats | {"on_outage": "closed"}}}
+    node = nodes.start(policies, redis=redis.url, redis_timeout="1s")
+    held = node.check("closed", idempotency_key="first")
+    redis.kill()
+    node.wait_mode("fallback")
+
+    assert renew(node, held["ticket"]).status == 503
+    assert node.check("closed", idempotency_key="first").json == held.json
+    assert node.check("closed", idempotency_key="second")["reason"] == "store_unavailable"
+    assert settle(node, held["ticket"])["result"] == "deferred"
+
+    first, _, refused = (node.check("open") for _ in range(3))
+    assert (first["source"], refused["reason"]) == ("fallback", "over_limit")
+    settle(node, renew(node, first["ticket"])["ticket"])
+    assert node.check("open").allowed
+
+    assert node.http.post("/v1/pause", {"client": "open", "for_ms": 600000})["shared"] is False
+    deferred = node.status()["recovery"]["deferred"]
+    node.kill()
+    node.start()
+    assert node.check("open")["reason"] == "paused"
+    assert node.status()["recovery"]["deferred"] == deferred > 0

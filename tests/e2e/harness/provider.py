@@ -18,7 +18,7 @@ from .net import Address, new_address
 class Provider(http.server.ThreadingHTTPServer):
     """Allows `limit` in any `window_s`, by time of arrival, and answers 429 beyond that.
 
-    A call's body may give its `tokens`, which count in place of requests, and how long it `lasts_s`.
+    A call's body may give its `tokens`, which count in place of requests, and `lasts_s`.
     """
 
     request_queue_size = 128
@@ -120,11 +120,17 @@ def callers(
     """
     context = multiprocessing.get_context("fork")
     processes: list[BaseProcess] = []
+    start = context.Event()  # forking stalls the provider, so the first calls would arrive late
+
+    def run(seed: int) -> None:
+        start.wait()
+        _call_for_ever(seed, nodes, provider.address, check, lasts_s)
+
     try:
         for seed in range(count):
-            arguments = seed, nodes, provider.address, check, lasts_s
-            processes.append(context.Process(target=_call_for_ever, args=arguments))
+            processes.append(context.Process(target=run, args=[seed]))
             processes[-1].start()
+        start.set()
         yield processes
     finally:
         for process in processes:
