@@ -17,17 +17,28 @@ static inline void add_quoted(struct buf *out, struct str label, struct str text
     buf_add_char(out, '"');
 }
 
-void check_output_id(struct buf *out, const uint8_t *id)
+static void spell_id(char *text, const uint8_t *id, size_t from)
 {
     static const char digits[] = "0123456789abcdef";
     static const uint8_t places[DECISION_ID_SIZE] = {0,  2,  4,  6,  9,  11, 14, 16,
                                                      19, 21, 24, 26, 28, 30, 32, 34};
-    char text[] = "00000000-0000-0000-0000-000000000000";
-    for (size_t i = 0; i < DECISION_ID_SIZE; i++) {
+    for (size_t i = from; i < DECISION_ID_SIZE; i++) {
         text[places[i]] = digits[id[i] >> 4];
         text[places[i] + 1] = digits[id[i] & 0xf];
     }
+}
+
+/* Ids count up, so nearly each differs from the one before in its last byte alone. */
+void check_output_id(struct buf *out, const uint8_t *id)
+{
+    static uint8_t stem[DECISION_ID_SIZE - 1];
+    static char text[] = "00000000-0000-0000-0000-000000000000";
+    if (memcmp(id, stem, sizeof stem) != 0) {
+        memcpy(stem, id, sizeof stem);
+        spell_id(text, id, 0);
+    }
     buf_add(out, (struct str){text, sizeof text - 1});
+    spell_id(out->data + out->len - (sizeof text - 1), id, sizeof stem);
 }
 
 static void add_id(struct buf *out, struct str label, const uint8_t *id)
