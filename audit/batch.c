@@ -185,15 +185,43 @@ static void lend_runs(const struct batch_writer *batch, Journal__Batch *message)
     COLUMN_LEND(message, detail_lengths, &batch->detail_lengths);
 }
 
-static void lend_totals(const struct tally *tally, Journal__Batch *message)
+/* Takes totals from `link` on, and returns the link of the first that did not fit. */
+static const struct list *lend_totals(const struct tally *tally, const struct list *link,
+                                      Journal__Batch *message)
 {
-    LIST_EACH (link, &tally->totals) {
-        if (message->n_totals == TOTALS_MAX)
-            break;
+    for (; link != &tally->totals && message->n_totals < TOTALS_MAX; link = link->next) {
         const struct total *total = CONTAINER_OF(link, struct total, link);
         message->totals[message->n_totals++] = total_message(total);
         message->decisions += total->allowed + total->denied;
     }
+    return link;
+}
+
+/* Frees the message's totals. */
+static void add_frame(Journal__Batch *message, struct str events, struct buf *out)
+{
+    message->version = BATCH_VERSION;
+    size_t start = frame_begin(out);
+    char *payload = buf_reserve(out, journal__batch__get_packed_size(message));
+    out->len += journal__batch__pack(message, (uint8_t *)payload);
+    buf_add(out, events);
+    frame_end(out, start);
+    for (size_t i = 0; i < message->n_totals; i++)
+        free(message->totals[i]);
+}
+
+void batch_encode_tally(const struct tally *tally, Journal__Batch *head, struct buf *out)
+{
+    const struct list *link = tally->totals.next;
+    do {
+        Journal__Total *totals[TOTALS_MAX];
+        Journal__Batch message = *head;
+        message.totals = totals;
+        link = lend_totals(tally, link, &message);
+        add_frame(&message, STR(""), out);
+        head->decisions_before += message.decisions;
+        head->n_gaps = 0;
+    } while (link != &tally->totals);
 }
 
 uint64_t batch_writer_encode(struct batch_writer *batch, struct tally *tally,
@@ -201,22 +229,14 @@ uint64_t batch_writer_encode(struct batch_writer *batch, struct tally *tally,
 {
     Journal__Total *totals[TOTALS_MAX];
     Journal__Batch message = *head;
-    message.version = BATCH_VERSION;
     message.totals = totals;
     lend_runs(batch, &message);
     if (tally)
-        lend_totals(tally, &message);
+        lend_totals(tally, tally->totals.next, &message);
+    add_frame(&message, buf_str(&batch->events), out);
 
-    size_t start = frame_begin(out);
-    char *payload = buf_reserve(out, journal__batch__get_packed_size(&message));
-    out->len += journal__batch__pack(&message, (uint8_t *)payload);
-    buf_add(out, buf_str(&batch->events));
-    frame_end(out, start);
-
-    for (size_t i = 0; tally && i < message.n_totals; i++) {
-        free(totals[i]);
+    for (size_t i = 0; tally && i < message.n_totals; i++)
         tally_remove(tally, CONTAINER_OF(tally->totals.next, struct total, link));
-    }
     each_column(batch, empty);
     batch->decisions = batch->event_count = 0;
     return message.decisions;

@@ -40,6 +40,10 @@ static inline size_t batch_writer_size(const struct batch_writer *batch)
 uint64_t batch_writer_encode(struct batch_writer *batch, struct tally *tally,
                              const Journal__Batch *head, struct buf *out);
 
+/* Appends the whole tally, which stays as it is, in one frame or more. The first has the gaps of
+ * `head`. Afterwards `head` is ready for the batch that follows them. */
+void batch_encode_tally(const struct tally *tally, Journal__Batch *head, struct buf *out);
+
 /* For the caller to release with journal__batch__free_unpacked(). NULL unless the payload is a
  * consistent batch, or one of another version, of which only `version` may be read. */
 Journal__Batch *batch_decode(struct str payload);

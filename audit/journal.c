@@ -1,5 +1,6 @@
 #include "audit/journal.h"
 
+#include <assert.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
@@ -17,9 +18,17 @@
 #include "base/mem.h"
 
 enum {
-    SEGMENT_SIZE_MAX = 4 * 1024 * 1024, /* the worker ships at most one in a transaction */
+    /* The worker ships at most one in a transaction, and each transaction updates the counts of
+     * every client in it. Among ten thousand clients, smaller ones spend most of their time so. */
+    SEGMENT_SIZE_MAX = 32 * 1024 * 1024,
     SEGMENTS_MIN = 16,
+    BATCH_SIZE_MAX = 1024 * 1024,
     BATCHES_PER_SEGMENT_MIN = 4,
+    /* Of the cap. What is left after the last takes the held segment, and its next draft. */
+    REFUSED_ROWS_PERCENT = 80,
+    ROWS_PERCENT = 90,
+    APPENDED_PERCENT = 92,
+    HELD_PERCENT = 2,
     TOTALS_FLUSHED_AT = 10000,
 };
 
@@ -38,6 +47,7 @@ struct journal {
     /* What the disk has not yet taken of one frame. Finishing it later keeps files append-only. */
     struct buf unwritten;
     uint64_t unwritten_decisions;
+    size_t held_size; /* while there is a held segment, nothing is appended */
     struct error write_error;
 
     enum journal_detail detail;
@@ -63,9 +73,24 @@ static uint64_t bytes_used(const struct journal *journal)
     return journal->end.offset - journal->progress.kept_offset;
 }
 
+static uint64_t share_of_cap(const struct journal *journal, uint64_t percent)
+{
+    return journal->bytes_max / 100 * percent;
+}
+
+static bool is_below(const struct journal *journal, uint64_t percent)
+{
+    return bytes_used(journal) < share_of_cap(journal, percent);
+}
+
+static bool can_append(const struct journal *journal)
+{
+    return !is_stuck(journal) && !journal->held_size;
+}
+
 static bool takes_totals(const struct journal *journal)
 {
-    return !is_stuck(journal) && bytes_used(journal) < journal->bytes_max;
+    return can_append(journal) && is_below(journal, APPENDED_PERCENT);
 }
 
 static void choose_detail(struct journal *journal)
@@ -75,11 +100,10 @@ static void choose_detail(struct journal *journal)
         [DETAIL_ALLOWED] = "the journal is nearly full: refusals are only counted",
         [DETAIL_COUNTS] = "the journal takes no more rows: all decisions are only counted",
     };
-    uint64_t tenths = bytes_used(journal) / (journal->bytes_max / 10);
     enum journal_detail detail = DETAIL_ALL;
-    if (is_stuck(journal) || tenths >= 9)
+    if (!can_append(journal) || !is_below(journal, ROWS_PERCENT))
         detail = DETAIL_COUNTS;
-    else if (tenths >= 8)
+    else if (!is_below(journal, REFUSED_ROWS_PERCENT))
         detail = DETAIL_ALLOWED;
     if (detail != journal->detail)
         log_write(detail == DETAIL_ALL ? LOG_LEVEL_INFO : LOG_LEVEL_WARN, "audit: %s",
@@ -117,38 +141,59 @@ static bool write_unwritten(struct journal *journal)
     return true;
 }
 
-static void write_frame(struct journal *journal)
+/* `failure` is NULL after a write that worked. */
+static void note_write(struct journal *journal, const struct error *failure)
 {
     char *problem = journal->write_error.message;
-    if (write_unwritten(journal)) {
+    if (!failure) {
         if (*problem)
             log_info("audit: the journal can be written again");
         *problem = '\0';
     } else if (!*problem) {
-        error_system(&journal->write_error, "cannot write in %s", journal->directory);
+        journal->write_error = *failure;
         log_error("audit: %s; keeping totals in memory", problem);
     }
     choose_detail(journal);
+}
+
+static void write_frame(struct journal *journal)
+{
+    struct error error;
+    bool ok =
+        write_unwritten(journal) || error_system(&error, "cannot write in %s", journal->directory);
+    note_write(journal, ok ? NULL : &error);
+}
+
+/* The head of the next batch. It has the gaps if it is given room for them. */
+static Journal__Batch make_head(struct journal *journal, Journal__Gap **gaps)
+{
+    Journal__Batch head = JOURNAL__BATCH__INIT;
+    head.node = (char *)journal->node;
+    head.written_ms = journal->now_ms;
+    head.decisions_before = journal->end.decisions;
+    head.gaps = gaps;
+    for (size_t i = 0; gaps && i < GAP_CAUSE_COUNT; i++)
+        if (journal->gaps[i].decisions)
+            gaps[head.n_gaps++] = &journal->gaps[i];
+    return head;
+}
+
+static void forget_gaps(struct journal *journal)
+{
+    for (size_t i = 0; i < GAP_CAUSE_COUNT; i++)
+        journal->gaps[i].decisions = 0;
 }
 
 /* Writes the runs; and if `with_totals`, the gaps and some of the totals. */
 static void write_batch(struct journal *journal, bool with_totals, bool last)
 {
     Journal__Gap *gaps[GAP_CAUSE_COUNT];
-    Journal__Batch head = JOURNAL__BATCH__INIT;
-    head.node = (char *)journal->node;
-    head.written_ms = journal->now_ms;
-    head.decisions_before = journal->end.decisions;
+    Journal__Batch head = make_head(journal, with_totals ? gaps : NULL);
     head.last = last;
-    head.gaps = gaps;
-    for (size_t i = 0; with_totals && i < GAP_CAUSE_COUNT; i++)
-        if (journal->gaps[i].decisions)
-            gaps[head.n_gaps++] = &journal->gaps[i];
-
     journal->unwritten_decisions = batch_writer_encode(
         &journal->batch, with_totals ? &journal->tally : NULL, &head, &journal->unwritten);
-    for (size_t i = 0; i < head.n_gaps; i++)
-        gaps[i]->decisions = 0;
+    if (with_totals)
+        forget_gaps(journal);
     write_frame(journal);
 }
 
@@ -165,22 +210,64 @@ static void write_totals(struct journal *journal)
 
 static bool is_batch_full(const struct journal *journal)
 {
-    return batch_writer_size(&journal->batch) >= journal->segment_size / BATCHES_PER_SEGMENT_MIN;
+    return batch_writer_size(&journal->batch) >=
+           MIN(BATCH_SIZE_MAX, journal->segment_size / BATCHES_PER_SEGMENT_MIN);
+}
+
+/* Adds to the batch as many events as fit, starting at `at`. Returns where the rest start. */
+static size_t add_events(struct journal *journal, size_t at)
+{
+    struct bytes_reader reader = {str_skip(buf_str(&journal->events), at), false};
+    while (reader.rest.len && !is_batch_full(journal))
+        batch_writer_add_event(&journal->batch, bytes_read_run(&reader));
+    return journal->events.len - reader.rest.len;
+}
+
+static void forget_events(struct journal *journal, size_t before)
+{
+    journal->events_at = before;
+    if (before >= journal->events.len - before) { /* so that moving the rest is paid for */
+        buf_drop(&journal->events, before);
+        journal->events_at = 0;
+    }
 }
 
 /* Writes the runs, and as many events as fit beside them. */
 static void write_events(struct journal *journal)
 {
-    struct buf *events = &journal->events;
-    struct bytes_reader reader = {str_skip(buf_str(events), journal->events_at), false};
-    while (reader.rest.len && !is_batch_full(journal))
-        batch_writer_add_event(&journal->batch, bytes_read_run(&reader));
-    journal->events_at = events->len - reader.rest.len;
-    if (journal->events_at >= reader.rest.len) { /* so that moving the rest is paid for */
-        buf_drop(events, journal->events_at);
-        journal->events_at = 0;
-    }
+    forget_events(journal, add_events(journal, journal->events_at));
     write_batch(journal, false, false);
+}
+
+/* Saves what waits in memory as the held segment. It stays in memory too, unless `release`. */
+static void hold(struct journal *journal, bool release)
+{
+    assert(!is_stuck(journal) && !journal->batch.decisions);
+    struct buf bytes = {0};
+    Journal__Gap *gaps[GAP_CAUSE_COUNT];
+    Journal__Batch head = make_head(journal, gaps);
+    batch_encode_tally(&journal->tally, &head, &bytes);
+    size_t events_at = journal->events_at;
+    while (events_at < journal->events.len && bytes.len < share_of_cap(journal, HELD_PERCENT)) {
+        events_at = add_events(journal, events_at);
+        head.decisions_before += batch_writer_encode(&journal->batch, NULL, &head, &bytes);
+    }
+
+    struct error error;
+    struct segment held = {journal->end, journal->segment.journal_id};
+    bool ok = segment_hold(journal->directory, &held, buf_str(&bytes), &error);
+    if (ok)
+        journal->held_size = bytes.len;
+    if (ok && release && (ok = segment_release(journal->directory, &error))) {
+        journal->held_size = 0;
+        journal->end = (struct position){held.start.offset + bytes.len, head.decisions_before};
+        tally_clear(&journal->tally);
+        forget_gaps(journal);
+        forget_events(journal, events_at);
+        (void)start_segment(journal); /* the next write tries again */
+    }
+    note_write(journal, ok ? NULL : &error);
+    buf_free(&bytes);
 }
 
 void journal_flush(struct journal *journal)
@@ -204,7 +291,8 @@ static void count(struct journal *journal, const struct record *record, bool is_
 {
     struct tally *tally = &journal->tally;
     struct total *total;
-    if (tally_size(tally) < JOURNAL_TOTALS_MAX) {
+    uint64_t bytes_max = share_of_cap(journal, HELD_PERCENT);
+    if (tally_size(tally) < JOURNAL_TOTALS_MAX && tally->bytes < bytes_max) {
         total = tally_get(tally, &record->labels, record->at_ms);
         journal->tally_full_ms = record->at_ms;
     } else if (!(total = tally_find(tally, &record->labels, record->at_ms))) {
@@ -220,7 +308,7 @@ static void count(struct journal *journal, const struct record *record, bool is_
         note_gap(journal, is_stuck(journal) ? GAP_DISK_ERROR : GAP_JOURNAL_FULL, record->at_ms);
     if (!record->allowed && journal->detail == DETAIL_ALL)
         tally_refuse_key(tally, total, record->key, 1);
-    if (tally_size(tally) >= TOTALS_FLUSHED_AT)
+    if (tally_size(tally) >= TOTALS_FLUSHED_AT || tally->bytes >= bytes_max)
         write_totals(journal);
 }
 
@@ -279,7 +367,10 @@ void journal_tick(struct journal *journal, int64_t now_ms)
     else if (journal->progress.shipped.offset == journal->end.offset &&
              journal->end.offset > journal->segment.start.offset)
         (void)start_segment(journal);
+    journal_flush(journal);
     write_totals(journal);
+    if (!is_stuck(journal) && (has_totals(journal) || journal->events.len))
+        hold(journal, is_below(journal, APPENDED_PERCENT));
 }
 
 struct journal_status journal_status(struct journal *journal, int64_t now_ms)
@@ -289,7 +380,7 @@ struct journal_status journal_status(struct journal *journal, int64_t now_ms)
     return (struct journal_status){
         .pending = journal->decisions - MIN(progress->shipped.decisions, journal->decisions),
         .lag_ms = MAX(0, now_ms - MAX(progress->until_ms, journal->caught_up_ms)),
-        .bytes = bytes_used(journal),
+        .bytes = bytes_used(journal) + journal->held_size,
         .bytes_max = journal->bytes_max,
         .detail = journal->detail,
         .gap_decisions = journal->gap_decisions,
@@ -310,34 +401,14 @@ static bool lock_directory(struct journal *journal, struct error *error)
            error_set(error, "another node is writing the journal in %s", journal->directory);
 }
 
-static bool find_end(const char *directory, const struct segment *last, struct position *end,
-                     struct error *error)
-{
-    struct buf bytes = {0};
-    bool ok = segment_read(directory, last, last->start.offset, &bytes, error);
-    *end = (struct position){last->start.offset + bytes.len, last->start.decisions};
-    for (struct str rest = buf_str(&bytes), payload; rest.len;) {
-        if (frame_take(&rest, &payload) != FRAME_WHOLE) {
-            frame_skip_damage(&rest);
-            continue;
-        }
-        Journal__Batch *batch = batch_decode(payload);
-        if (batch && batch->version == BATCH_VERSION)
-            end->decisions = batch->decisions_before + batch->decisions;
-        journal__batch__free_unpacked(batch, NULL);
-    }
-    buf_free(&bytes);
-    return ok;
-}
-
 /* Goes on from where the last life ended. Its torn tail, if any, is left for the worker to skip. */
 static bool resume(struct journal *journal, struct error *error)
 {
     struct segment_list list;
     struct position *end = &journal->end;
-    bool ok =
-        segment_list(journal->directory, &list, error) &&
-        (!list.count || find_end(journal->directory, &list.items[list.count - 1], end, error));
+    bool ok = segment_list(journal->directory, &list, error) &&
+              (!list.count ||
+               segment_find_end(journal->directory, &list.items[list.count - 1], end, error));
 
     /* A power cut can take bytes that were shipped. The extra one orders us after an empty file. */
     struct progress *progress = &journal->progress;
@@ -374,7 +445,8 @@ struct journal *journal_open(const struct journal_options *options, int64_t now_
     journal->gaps[GAP_JOURNAL_FULL].cause = (char *)"journal_full";
     journal->gaps[GAP_DISK_ERROR].cause = (char *)"disk_error";
     journal->gaps[GAP_EVENTS_LOST].cause = (char *)"events_lost";
-    if (!lock_directory(journal, error) || !resume(journal, error)) {
+    if (!lock_directory(journal, error) || !segment_release(journal->directory, error) ||
+        !resume(journal, error)) {
         journal_close(journal);
         return NULL;
     }
@@ -389,14 +461,16 @@ void journal_finish(struct journal *journal, int64_t now_ms)
     journal->now_ms = now_ms;
     if (is_stuck(journal))
         write_frame(journal);
-    while (!is_stuck(journal) && journal->events.len)
+    if (journal->held_size)
+        hold(journal, true);
+    while (can_append(journal) && journal->events.len)
         write_events(journal);
-    while (!is_stuck(journal) && has_totals(journal))
+    while (can_append(journal) && has_totals(journal))
         write_batch(journal, true, false);
-    if (!is_stuck(journal))
+    if (can_append(journal))
         write_batch(journal, false, true);
     if (journal->decisions > journal->end.decisions)
-        log_error("audit: %" PRIu64 " decisions are lost: %s",
+        log_error("audit: up to %" PRIu64 " decisions are lost: %s",
                   journal->decisions - journal->end.decisions, journal->write_error.message);
 }
 

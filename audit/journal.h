@@ -1,8 +1,9 @@
 /* The node's end of the journal. It never waits for the worker, and nothing here fails a check.
  *
  * A decision is written in full, or only counted; counts are written at the next tick. At 80% of
- * the cap refusals are only counted, and at 90% all decisions. At the cap, or while the disk takes
- * nothing, counts stay in memory. Each loss of detail is written down as a gap. */
+ * the cap refusals are only counted, and at 90% all decisions. From 92%, counts are added up in
+ * memory and saved at each tick as the held segment, which does not grow with time. While the disk
+ * takes nothing, they are in memory alone. Each loss of detail is written down as a gap. */
 #pragma once
 
 #include "audit/progress.h"
@@ -11,7 +12,8 @@
 enum {
     JOURNAL_BYTES_MIN = 64 * 1024,
     JOURNAL_TICK_MS = 1000,
-    /* Past this many totals in memory, decisions are counted without caller and minute. */
+    /* Past this many totals in memory, or a fiftieth of the cap, decisions are counted without
+     * caller and minute. */
     JOURNAL_TOTALS_MAX = 100000,
     /* Events cannot be summed. Past this many bytes of them in memory, they are lost. */
     JOURNAL_EVENT_BYTES_MAX = 64 * 1024 * 1024,
@@ -36,7 +38,7 @@ void journal_close(struct journal *journal);
 void journal_append(struct journal *journal, const struct record *record);
 /* Only counts it. */
 void journal_count(struct journal *journal, const struct record *record);
-/* Records an event. Like counts, events are written up to the cap, and then stay in memory. */
+/* Records an event. Near the cap, events are saved with the counts as far as there is room. */
 void journal_note(struct journal *journal, const struct event *event);
 /* Hands what was appended to the kernel, in one write. From then on it survives the process. */
 void journal_flush(struct journal *journal);

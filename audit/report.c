@@ -80,7 +80,7 @@ static const char decisions_sql[] =
     "    AND ($6::boolean IS NULL OR allowed = $6)"
     "    AND ($7::text IS NULL OR keys && ARRAY[$7, $8::text] AND key IN ($7, $8))"
     "    AND ($9::text IS NULL OR $9 = ANY (request_ids) AND request_id = $9)"
-    "    AND ($10::uuid IS NULL OR id_block = sentinel.id_block($10) AND id = $10)"
+    "    AND ($10::uuid IS NULL OR id = $10 AND at = (SELECT at FROM sentinel.decision($10)))"
     "    AND ($11::timestamptz IS NULL OR at >= $11)"
     "    AND ($12::timestamptz IS NULL OR at < $12)"
     "    AND ($13::text IS NULL OR at <= " CURSOR_AT("$13")

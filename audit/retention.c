@@ -32,12 +32,13 @@ bool retention_apply(struct postgres *postgres, const struct retention *retentio
 {
     int64_t counts_ms = retention->counts_ms;
     int64_t decisions_ms = retention->decisions_ms;
-    int64_t settlements_ms =
-        decisions_ms ? MAX(decisions_ms + MS_PER_DAY, SETTLEMENTS_KEPT_MIN_MS) : 0;
+    int64_t rows_ms = decisions_ms ? decisions_ms + MS_PER_DAY : 0; /* they go by whole days */
+    int64_t settlements_ms = rows_ms ? MAX(rows_ms, SETTLEMENTS_KEPT_MIN_MS) : 0;
     *finished = true;
     return expire(postgres, EXPIRE("counts_by_minute"), counts_ms, finished, error) &&
            expire(postgres, EXPIRE("counts_by_hour"), counts_ms, finished, error) &&
            expire(postgres, EXPIRE("refusals_by_hour"), decisions_ms, finished, error) &&
+           expire(postgres, EXPIRE("id_blocks"), rows_ms, finished, error) &&
            expire(postgres, EXPIRE("events"), decisions_ms, finished, error) &&
            expire(postgres, EXPIRE("settlements"), settlements_ms, finished, error) &&
            (!decisions_ms || postgres_run(postgres, "SELECT sentinel.drop_days" CUTOFF,

@@ -3,19 +3,23 @@
 #include <endian.h>
 
 #include "base/hash.h"
+#include "base/map.h"
 #include "base/mem.h"
 
 enum {
-    FIELD_COUNT = 13,
+    FIELD_COUNT = 12,
+    BLOCK_FIELD_COUNT = 4,
     NULL_LENGTH = -1,
     OID_TEXT = 25,
     OID_UUID = 2950,
     JSONB_VERSION = 1,
-    ID_BLOCK_AT = 2 + 4 + 8 + 4, /* in a row: after the field count, `at`, and its own length */
+    CLIENT_AT = 2 + 4 + 8 + 4, /* in a row: after the field count, `at`, and its own length */
     OPEN_ROWS = 256,
     ROW_SIZE_GOAL = 2400, /* three fill a page, and none needs storage outside it */
 };
 
+/* The signature, no flags, and no extension. */
+#define COPY_HEADER STR("PGCOPY\n\377\r\n\0\0\0\0\0\0\0\0\0")
 #define POSTGRES_EPOCH_MS INT64_C(946684800000)
 
 struct array {
@@ -23,17 +27,38 @@ struct array {
     bool has_value;
 };
 
+/* The decisions whose ids are in one block. */
+struct block {
+    uint8_t id[RECORD_ID_SIZE];
+    int64_t first_ms, last_ms;
+    struct array clients;
+    uint32_t client_count;
+    struct str last_client;
+};
+
 struct row {
     struct buf head; /* the fields before the arrays */
+    uint32_t client_len;
+    struct block *block;
     uint32_t size;
     struct array ids, keys, request_ids;
 };
 
+/* A finished row. */
+struct entry {
+    uint64_t client_hash;
+    uint32_t start, len, client_len;
+    struct block *block;
+};
+
 struct rows {
-    struct buf out;
-    struct buf head;              /* of the current run */
+    struct buf head; /* of the current run */
+    uint32_t client_len;
     struct row *current;          /* where that run goes; NULL until its first decision */
     struct row opened[OPEN_ROWS]; /* by the hash of the head; a collision just ends a row early */
+    struct buf finished, entries;
+    struct map blocks;
+    struct buf groups_input, blocks_input;
 };
 
 static void add_integer(struct buf *out, size_t width, int64_t value)
@@ -46,6 +71,12 @@ static void add_field(struct buf *out, struct str value)
 {
     add_integer(out, 4, (int64_t)value.len);
     buf_add(out, value);
+}
+
+static void add_time(struct buf *out, int64_t at_ms)
+{
+    add_integer(out, 4, 8);
+    add_integer(out, 8, (at_ms - POSTGRES_EPOCH_MS) * 1000);
 }
 
 static void add_optional(struct buf *out, struct str value)
@@ -87,23 +118,27 @@ static void move_array(struct buf *out, struct array *array, uint32_t size, int 
     array->has_value = false;
 }
 
-static void end_row(struct buf *out, struct row *row)
+static void end_row(struct rows *rows, struct row *row)
 {
     if (!row->size)
         return;
+    struct buf *out = &rows->finished;
+    size_t start = out->len;
     buf_add(out, buf_str(&row->head));
     move_array(out, &row->ids, row->size, OID_UUID);
     move_array(out, &row->keys, row->size, OID_TEXT);
     move_array(out, &row->request_ids, row->size, OID_TEXT);
     row->size = 0;
+
+    struct entry entry = {hash_stable((struct str){row->head.data + CLIENT_AT, row->client_len}),
+                          (uint32_t)start, (uint32_t)(out->len - start), row->client_len,
+                          row->block};
+    buf_add(&rows->entries, (struct str){(const char *)&entry, sizeof entry});
 }
 
 struct rows *rows_new(void)
 {
-    struct rows *rows = mem_alloc(sizeof *rows);
-    /* The signature, no flags, and no extension. */
-    buf_add(&rows->out, STR("PGCOPY\n\377\r\n\0\0\0\0\0\0\0\0\0"));
-    return rows;
+    return mem_alloc(sizeof(struct rows));
 }
 
 void rows_free(struct rows *rows)
@@ -115,7 +150,16 @@ void rows_free(struct rows *rows)
         buf_free(&row->request_ids.elements);
     }
     buf_free(&rows->head);
-    buf_free(&rows->out);
+    size_t cursor = 0;
+    for (struct block *block; (block = map_next(&rows->blocks, &cursor));) {
+        buf_free(&block->clients.elements);
+        free(block);
+    }
+    map_free(&rows->blocks);
+    buf_free(&rows->finished);
+    buf_free(&rows->entries);
+    buf_free(&rows->groups_input);
+    buf_free(&rows->blocks_input);
     free(rows);
 }
 
@@ -124,9 +168,7 @@ void rows_begin_run(struct rows *rows, struct str node, const struct record *rec
     struct buf *head = &rows->head;
     head->len = 0;
     add_integer(head, 2, FIELD_COUNT);
-    add_integer(head, 4, 8);
-    add_integer(head, 8, (record->at_ms - POSTGRES_EPOCH_MS) * 1000);
-    add_field(head, (struct str){(const char *)record->id, RECORD_ID_SIZE});
+    add_time(head, record->at_ms);
     add_field(head, record->labels.client);
     add_field(head, node);
     add_optional(head, record->labels.caller);
@@ -136,6 +178,7 @@ void rows_begin_run(struct rows *rows, struct str node, const struct record *rec
     add_cost(head, record);
     add_integer(head, 4, 4);
     add_integer(head, 4, record->waited_ms);
+    rows->client_len = (uint32_t)record->labels.client.len;
     rows->current = NULL;
 }
 
@@ -145,18 +188,36 @@ static bool starts_block(const uint8_t *id)
     return id[RECORD_ID_SIZE - 1] == 0 && (id[RECORD_ID_SIZE - 2] & 0x0f) == 0;
 }
 
-static struct row *find_row(struct rows *rows, const uint8_t *id)
+static struct block *extend_block(struct rows *rows, const struct record *record)
 {
-    uint8_t *block = memcpy(rows->head.data + ID_BLOCK_AT, id, RECORD_ID_SIZE);
-    block[RECORD_ID_SIZE - 1] = 0;
-    block[RECORD_ID_SIZE - 2] &= 0xf0;
+    uint8_t id[RECORD_ID_SIZE];
+    memcpy(id, record->id, RECORD_ID_SIZE);
+    id[RECORD_ID_SIZE - 1] = 0;
+    id[RECORD_ID_SIZE - 2] &= 0xf0;
+    int64_t at_ms = record->at_ms;
+    struct block *block = map_get(&rows->blocks, (struct str){(const char *)id, RECORD_ID_SIZE});
+    if (!block) {
+        block = mem_alloc(sizeof *block);
+        block->first_ms = block->last_ms = at_ms;
+        map_put(&rows->blocks, (struct str){memcpy(block->id, id, RECORD_ID_SIZE), RECORD_ID_SIZE},
+                block);
+    }
+    block->first_ms = MIN(block->first_ms, at_ms);
+    block->last_ms = MAX(block->last_ms, at_ms);
+    return block;
+}
 
+static struct row *find_row(struct rows *rows, const struct record *record)
+{
+    struct block *block = extend_block(rows, record);
     struct str head = buf_str(&rows->head);
     struct row *row = &rows->opened[hash_stable(head) % OPEN_ROWS];
-    if (!str_equal(buf_str(&row->head), head)) {
-        end_row(&rows->out, row);
+    if (row->block != block || !str_equal(buf_str(&row->head), head)) {
+        end_row(rows, row);
         row->head.len = 0;
         buf_add(&row->head, head);
+        row->client_len = rows->client_len;
+        row->block = block;
     }
     return row;
 }
@@ -170,7 +231,7 @@ static void add_element(struct array *array, struct str value)
 void rows_add(struct rows *rows, const struct record *record)
 {
     if (!rows->current || starts_block(record->id))
-        rows->current = find_row(rows, record->id);
+        rows->current = find_row(rows, record);
     struct row *row = rows->current;
     add_element(&row->ids, (struct str){(const char *)record->id, RECORD_ID_SIZE});
     add_element(&row->keys, record->key);
@@ -178,13 +239,71 @@ void rows_add(struct rows *rows, const struct record *record)
     row->size++;
     if (row->ids.elements.len + row->keys.elements.len + row->request_ids.elements.len >=
         ROW_SIZE_GOAL)
-        end_row(&rows->out, row);
+        end_row(rows, row);
 }
 
-struct str rows_finish(struct rows *rows)
+size_t rows_size(const struct rows *rows)
+{
+    return rows->finished.len + rows->entries.len;
+}
+
+static int compare_entries(const void *a, const void *b)
+{
+    const struct entry *first = a;
+    const struct entry *second = b;
+    if (first->client_hash != second->client_hash)
+        return first->client_hash < second->client_hash ? -1 : 1;
+    return first->start < second->start ? -1 : 1;
+}
+
+static void list_client(struct block *block, struct str client)
+{
+    if (block->client_count && str_equal(block->last_client, client))
+        return;
+    add_element(&block->clients, client);
+    block->client_count++;
+    block->last_client = client;
+}
+
+static struct str encode_groups(struct rows *rows)
+{
+    struct entry *entries = (struct entry *)rows->entries.data;
+    size_t count = rows->entries.len / sizeof *entries;
+    if (count)
+        qsort(entries, count, sizeof *entries, compare_entries);
+
+    struct buf *out = &rows->groups_input;
+    buf_reserve(out, rows_size(rows));
+    buf_add(out, COPY_HEADER);
+    for (size_t i = 0; i < count; i++) {
+        const char *row = rows->finished.data + entries[i].start;
+        buf_add(out, (struct str){row, entries[i].len});
+        list_client(entries[i].block, (struct str){row + CLIENT_AT, entries[i].client_len});
+    }
+    add_integer(out, 2, -1);
+    return buf_str(out);
+}
+
+static struct str encode_blocks(struct rows *rows)
+{
+    struct buf *out = &rows->blocks_input;
+    buf_add(out, COPY_HEADER);
+    size_t cursor = 0;
+    for (struct block *block; (block = map_next(&rows->blocks, &cursor));) {
+        add_integer(out, 2, BLOCK_FIELD_COUNT);
+        add_field(out, (struct str){(const char *)block->id, RECORD_ID_SIZE});
+        add_time(out, block->first_ms);
+        add_time(out, block->last_ms);
+        move_array(out, &block->clients, block->client_count, OID_TEXT);
+    }
+    add_integer(out, 2, -1);
+    return buf_str(out);
+}
+
+struct rows_input rows_finish(struct rows *rows)
 {
     for (size_t i = 0; i < OPEN_ROWS; i++)
-        end_row(&rows->out, &rows->opened[i]);
-    add_integer(&rows->out, 2, -1);
-    return buf_str(&rows->out);
+        end_row(rows, &rows->opened[i]);
+    struct str groups = encode_groups(rows); /* which lists the clients of each block */
+    return (struct rows_input){groups, encode_blocks(rows)};
 }

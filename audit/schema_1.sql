@@ -26,7 +26,6 @@ CREATE TABLE sentinel.gaps (
 -- microseconds on a row and its index entries, but only tens of nanoseconds on an array's element.
 CREATE TABLE sentinel.decision_groups (
     at timestamptz NOT NULL,
-    id_block uuid NOT NULL, -- the ids without their last 12 bits
     client text COLLATE "C" NOT NULL,
     node text NOT NULL,
     caller text COLLATE "C",
@@ -40,8 +39,19 @@ CREATE TABLE sentinel.decision_groups (
     waited_ms integer
 ) PARTITION BY RANGE (at);
 CREATE INDEX ON sentinel.decision_groups (client, at);
-CREATE INDEX ON sentinel.decision_groups (id_block);
 CREATE INDEX ON sentinel.decision_groups USING brin (at);
+
+-- In place of an index on ids: when and for whom the ids of a block were given. Each shipment
+-- adds a row for each block that it touches.
+CREATE TABLE sentinel.id_blocks (
+    id_block uuid NOT NULL, -- the ids without their last 12 bits
+    first_at timestamptz NOT NULL,
+    at timestamptz NOT NULL, -- of the last
+    clients text[] COLLATE "C" NOT NULL
+);
+ALTER TABLE sentinel.id_blocks ALTER clients SET STORAGE EXTERNAL; -- not worth compressing
+CREATE INDEX ON sentinel.id_blocks (id_block);
+CREATE INDEX ON sentinel.id_blocks USING brin (at);
 
 -- The first settlement of each decision to arrive, which is the one that the counts include.
 CREATE TABLE sentinel.settlements (
@@ -155,12 +165,16 @@ SELECT id, d.at, d.node, d.client, key, d.caller, request_id, coalesce(s.cost, d
 FROM sentinel.decision_members d LEFT JOIN sentinel.settlements s USING (id);
 
 -- The view cannot use an index for a condition on its ids. This does.
-CREATE FUNCTION sentinel.decision(uuid) RETURNS SETOF sentinel.decisions
-LANGUAGE sql STABLE AS $$
+CREATE FUNCTION sentinel.decision(wanted uuid) RETURNS SETOF sentinel.decisions
+LANGUAGE sql STABLE ROWS 1 SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off AS $$
     SELECT id, d.at, d.node, d.client, key, d.caller, request_id, coalesce(s.cost, d.cost),
            allowed, d.source, reason, waited_ms, reserved, s.at
-    FROM sentinel.decision_members d LEFT JOIN sentinel.settlements s USING (id)
-    WHERE id_block = sentinel.id_block($1) AND id = $1
+    FROM (SELECT member.* FROM sentinel.id_blocks b, unnest(clients) name,
+              LATERAL (SELECT * FROM sentinel.decision_members
+                       WHERE client = name AND at BETWEEN b.first_at AND b.at
+                         AND wanted = ANY (ids) AND id = wanted LIMIT 1) member
+          WHERE b.id_block = sentinel.id_block(wanted) LIMIT 1) d
+        LEFT JOIN sentinel.settlements s USING (id)
 $$;
 
 CREATE VIEW sentinel.usage AS

@@ -3,6 +3,9 @@
 #include <inttypes.h>
 #include <stdio.h>
 
+/* Either takes PostgreSQL about a second. */
+enum { ROW_BYTES_MAX = 64 * 1024 * 1024, UPSERTS_MAX = 60000 };
+
 static const char bookmark_sql[] =
     "INSERT INTO sentinel.journals AS j (id, shipped_offset, shipped_decisions) VALUES ($1, $2, $3)"
     " ON CONFLICT (id) DO UPDATE SET closed = j.closed"
@@ -43,8 +46,8 @@ static const char gaps_sql[] =
 /* clang-format off */
 static const char counts_sql[] =
     "WITH new (client, ms, caller, source, unit, allowed, denied, charged) AS ("
-    "   SELECT * FROM unnest($1::text[], $2::bigint[], $3::text[], $4::text[], $5::text[],"
-    "     $6::bigint[], $7::bigint[], $8::numeric[])),"
+    "   SELECT * FROM unnest($1::text[] COLLATE \"C\", $2::bigint[], $3::text[], $4::text[],"
+    "     $5::text[], $6::bigint[], $7::bigint[], $8::numeric[])),"
     " minutes AS (" ADD_COUNTS("counts_by_minute", "60000") ")"
     ADD_COUNTS("counts_by_hour", "3600000");
 /* clang-format on */
@@ -185,6 +188,14 @@ void shipment_add(struct shipment *shipment, const Journal__Batch *batch)
     shipment->to.closed |= batch->last != 0;
 }
 
+bool shipment_is_full(const struct shipment *shipment)
+{
+    const struct events *events = &shipment->events;
+    size_t cells = events->settlements.cell_count + events->others.cell_count;
+    return rows_size(shipment->rows) >= ROW_BYTES_MAX ||
+           tally_size(&shipment->tally) + cells / COLUMNS_MAX >= UPSERTS_MAX;
+}
+
 static void add_counts(struct columns *counts, const struct total *total)
 {
     for (size_t i = 0; i < total->labels.unit_count; i++) {
@@ -213,7 +224,7 @@ static void add_refusals(struct columns *refusals, const struct total *total)
 /* Everything is encoded beforehand, so that locks are not held while we compute. */
 struct delivery {
     struct shipment *shipment;
-    struct str rows;
+    struct rows_input rows;
     struct columns counts, refusals;
     bool overtaken;
 };
@@ -244,7 +255,8 @@ static bool deliver(struct postgres *postgres, void *context, struct error *erro
     /* What other nodes' workers also write comes last, so that they wait the least. */
     return advance(delivery, postgres, error) &&
            (shipment->first_row_ms > shipment->last_row_ms ||
-            postgres_copy(postgres, ROWS_COPY_SQL, delivery->rows, error)) &&
+            (postgres_copy(postgres, ROWS_COPY_SQL, delivery->rows.groups, error) &&
+             postgres_copy(postgres, ROWS_BLOCKS_COPY_SQL, delivery->rows.blocks, error))) &&
            columns_send(&shipment->gaps, postgres, gaps_sql, error) &&
            events_send(&shipment->events, postgres, &delivery->counts, error) &&
            columns_send(&delivery->counts, postgres, counts_sql, error) &&

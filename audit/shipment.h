@@ -39,6 +39,8 @@ void shipment_init(struct shipment *shipment, const struct bookmark *from);
 void shipment_free(struct shipment *shipment);
 
 void shipment_add(struct shipment *shipment, const Journal__Batch *batch);
+/* Whether it is as large as one transaction should be. */
+bool shipment_is_full(const struct shipment *shipment);
 /* Says that by `at_ms` the journal held this many decisions. If some were missed, or `missing` is
  * set, that is a gap. */
 void shipment_expect(struct shipment *shipment, uint64_t decisions, int64_t at_ms);

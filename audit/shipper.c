@@ -93,7 +93,8 @@ static bool gather(struct shipper *shipper, const struct segment_list *list, int
         return false;
 
     struct str rest = buf_str(&shipper->bytes);
-    for (*whole = false; !*whole && shipment->batch_count < shipper->batches_max;) {
+    for (*whole = false;
+         !*whole && shipment->batch_count < shipper->batches_max && !shipment_is_full(shipment);) {
         size_t before = rest.len;
         if (!take(shipper, shipment, &rest, error))
             return false;

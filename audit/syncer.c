@@ -67,6 +67,12 @@ static void sync_journal(struct syncer *syncer)
     bool ok = true;
     for (size_t i = 0; ok && i < list.count; i++)
         ok = sync_segment(syncer, &list.items[i], &error);
+    if (ok && list.has_held) {
+        char *path = segment_held_path(syncer->directory, &list.held);
+        ok = sync_file(path, &(uint64_t){0}, &error) &&
+             sync_file(syncer->directory, &(uint64_t){0}, &error);
+        free(path);
+    }
     if (!ok && !syncer->failing)
         log_error("audit: %s", error.message);
     syncer->failing = !ok;

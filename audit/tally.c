@@ -6,7 +6,12 @@
 #include "base/mem.h"
 #include "base/units.h"
 
-enum { MINUTE_SIZE = 8 };
+enum { MINUTE_SIZE = 8, BYTES_PER_TOTAL = 20, BYTES_PER_UNIT = 10 };
+
+static size_t bytes_of(const struct total *total)
+{
+    return total->identity.len + BYTES_PER_TOTAL + BYTES_PER_UNIT * total->labels.unit_count;
+}
 
 void tally_init(struct tally *tally)
 {
@@ -21,6 +26,7 @@ void tally_remove(struct tally *tally, struct total *total)
     for (struct refused_key *key; (key = map_next(&total->refused_keys, &cursor));)
         free(key);
     tally->key_count -= total->refused_keys.count;
+    tally->bytes -= bytes_of(total);
     tally->recent = NULL;
     map_free(&total->refused_keys);
     map_remove(&tally->index, total->identity);
@@ -28,10 +34,15 @@ void tally_remove(struct tally *tally, struct total *total)
     free(total);
 }
 
-void tally_free(struct tally *tally)
+void tally_clear(struct tally *tally)
 {
     LIST_EACH (link, &tally->totals)
         tally_remove(tally, CONTAINER_OF(link, struct total, link));
+}
+
+void tally_free(struct tally *tally)
+{
+    tally_clear(tally);
     map_free(&tally->index);
     buf_free(&tally->identity);
 }
@@ -104,6 +115,7 @@ struct total *tally_get(struct tally *tally, const struct labels *labels, int64_
         total->refused_keys.secret = tally->index.secret;
         map_put(&tally->index, total->identity, total);
         list_push(&tally->totals, &total->link);
+        tally->bytes += bytes_of(total);
     }
     return total;
 }

@@ -29,12 +29,14 @@ struct tally {
     struct list totals; /* oldest first */
     struct map index;
     size_t key_count;
+    size_t bytes; /* about what the totals take on disk, without their refused keys */
     struct total *recent;
     struct buf identity;
 };
 
 void tally_init(struct tally *tally);
 void tally_free(struct tally *tally);
+void tally_clear(struct tally *tally);
 void tally_remove(struct tally *tally, struct total *total);
 
 /* The total for the minute that holds `at_ms`; NULL if there is none. */

@@ -1,8 +1,10 @@
 #include "audit/worker.h"
 
+#include <fcntl.h>
 #include <poll.h>
 #include <signal.h>
 #include <stdlib.h>
+#include <sys/file.h>
 #include <sys/resource.h>
 #include <unistd.h>
 
@@ -101,6 +103,17 @@ static bool ship(struct shipper *shipper, const struct worker_options *options, 
     }
 }
 
+/* A node that is running holds the lock, and releases its segment itself. */
+static bool release_if_abandoned(const char *directory, struct error *error)
+{
+    int fd = open(directory, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (fd < 0)
+        return true; /* the shipper reports it */
+    bool ok = flock(fd, LOCK_EX | LOCK_NB) < 0 || segment_release(directory, error);
+    close(fd);
+    return ok;
+}
+
 bool worker_run(const struct worker_options *options, struct error *error)
 {
     connection = postgres_open(
@@ -115,7 +128,8 @@ bool worker_run(const struct worker_options *options, struct error *error)
     char *directory = file_path(options->state_dir, SEGMENT_DIRECTORY);
     struct shipper *shipper = shipper_new(directory, connection);
     struct syncer *syncer = syncer_start(directory, error);
-    bool ok = syncer && ship(shipper, options, error);
+    bool ok = syncer && (!options->once || release_if_abandoned(directory, error)) &&
+              ship(shipper, options, error);
 
     handle_signals(SIG_IGN, SIG_IGN);
     if (syncer)

@@ -1,6 +1,6 @@
 """What the tests of the audit share."""
 
-from harness import Service, wait_until
+from harness import Service, sentinel, wait_until
 from harness.node import BINARY
 
 
@@ -57,6 +57,12 @@ def assert_audited_once(database, answers):
 
 def segments(node):
     return sorted((node.state_dir / "journal").glob("*.log"))
+
+
+def ship_once(state_dir, database, *flags):
+    return sentinel(
+        "worker", "--once", "--state-dir", state_dir, "--postgres", database.url, *flags
+    )
 
 
 class Worker(Service):

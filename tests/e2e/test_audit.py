@@ -12,16 +12,11 @@ from auditing import (
     counts,
     policies,
     rows,
+    ship_once,
     wait_shipped,
 )
 
-from harness import sentinel, wait_until
-
-
-def ship_once(state_dir, database, *flags):
-    return sentinel(
-        "worker", "--once", "--state-dir", state_dir, "--postgres", database.url, *flags
-    )
+from harness import wait_until
 
 
 def test_a_row_holds_the_decision_as_it_was_answered(nodes, redis, database):
@@ -81,10 +76,25 @@ def test_decisions_that_share_a_row_keep_their_own_details_and_are_found_by_id(n
 
     alike = check_many(node, 9000)  # long runs, which cross from one block of ids to the next
     wait_shipped(node)
-    strays = (
-        "SELECT count(*) FROM sentinel.decision_members WHERE id_block <> sentinel.id_block(id)"
-    )
-    assert database.value(strays) == 0 and alike.items() <= rows(database).items()
+    assert alike.items() <= rows(database).items()
+    edges = [id for id in alike if id[-3:] in ("fff", "000", "001")]
+    assert len(database.sql(by_id, [edges])) == len(edges) >= 6
+
+
+def test_decisions_scattered_over_many_clients_are_found_by_id_and_paged(nodes, database):
+    names = [f"c{n}" for n in range(300)]
+    clients = {name: policies()["clients"]["api"] for name in names}
+    node = nodes.start({"clients": clients}, postgres=database.url)
+    expected = {}
+    for _ in range(3):
+        answers = node.http.post("/v1/checks", [{"client": n, "key": "k"} for n in names]).json
+        expected |= {answer["id"]: name for answer, name in zip(answers, names)}
+        wait_shipped(node)
+    by_id = "SELECT d.id::text, client FROM unnest(%s::uuid[]) x, sentinel.decision(x) d"
+    some = sorted(expected)[::23]
+    assert database.sql(by_id, [some]) == [(id, expected[id]) for id in some]
+    page = node.admin.get("/v1/clients/c7/decisions")["decisions"]
+    assert [row["id"] for row in page] == [id for id in expected if expected[id] == "c7"][::-1]
 
 
 def test_with_redis_down_every_source_arrives_within_ten_seconds(nodes, redis, database):
@@ -165,7 +175,8 @@ def test_tables_of_a_newer_release_are_refused_and_nothing_is_lost(nodes, databa
 def test_a_state_directory_restored_from_a_backup_neither_repeats_nor_skips(nodes, database):
     node = nodes.start(policies(), postgres=database.url, no_worker=True)
     answers = check_many(node, 10)
-    backup = shutil.copytree(node.state_dir, node.directory / "backup")
+    drafts = shutil.ignore_patterns("*.new")  # which may be renamed under the copy
+    backup = shutil.copytree(node.state_dir, node.directory / "backup", ignore=drafts)
     answers |= check_many(node, 500)
     node.stop()
     assert ship_once(node.state_dir, database).returncode == 0
@@ -189,7 +200,7 @@ def test_old_rows_are_dropped_by_the_day_and_counts_only_on_request(nodes, datab
         ms = f"(extract(epoch FROM {at}) * 1000)::bigint"
         database.sql(
             f"SELECT sentinel.add_days({ms}, {ms});"
-            f"INSERT INTO sentinel.decision_groups SELECT {at}, id, 'api', 'n', NULL, true,"
+            f"INSERT INTO sentinel.decision_groups SELECT {at}, 'api', 'n', NULL, true,"
             "   'local', NULL, '{}', ARRAY[id] FROM gen_random_uuid() id;"
             f"INSERT INTO sentinel.refusals_by_hour VALUES ('api', {at}, 'k', 1);"
         )

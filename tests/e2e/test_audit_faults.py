@@ -22,6 +22,7 @@ from auditing import (
     policies,
     rows,
     segments,
+    ship_once,
     tally,
     wait_shipped,
 )
@@ -236,6 +237,33 @@ def test_at_the_cap_totals_stay_right_and_the_gap_is_recorded(nodes, database):
         later = check_many(node, 10)
         wait_shipped(node)
         assert rows(database) == found | later
+
+
+@pytest.mark.parametrize("restart", [False, True], ids=["worker alone", "next life"])
+def test_totals_at_the_cap_survive_a_kill(nodes, database, restart):
+    node = nodes.start(policies(5), postgres=database.url, no_worker=True, journal_max="64KiB")
+    journal = node.state_dir / "journal"
+    answers = {}
+
+    def check_until_held():
+        for _ in range(50):
+            name = f"c{len(answers)}"
+            answers.update(check_many(node, 10, key=name, caller=name))
+        return next(journal.glob("*.held"), None)
+
+    held = wait_until(check_until_held, "the cap")
+    answers |= check_many(node, 10)
+    written_ns = held.stat().st_mtime_ns
+    wait_until(lambda: held.stat().st_mtime_ns > written_ns, "the next second's totals")
+    node.kill()
+    assert sum(path.stat().st_size for path in journal.iterdir()) <= 65536
+
+    if restart:
+        answers |= check_many(node.start(), 10)
+        node.stop()
+    assert ship_once(node.state_dir, database).returncode == 0
+    assert counts(database) == tally(answers)
+    assert gaps(database) == {"journal_full": len(answers) - len(rows(database))}
 
 
 def test_with_the_disk_full_the_node_answers_says_so_and_keeps_the_totals(nodes, database):

@@ -77,12 +77,12 @@ def test_an_answered_settlement_survives_a_kill(nodes, database):
     assert billed(database) == 300
 
 
-def test_settlements_wait_in_memory_while_the_journal_is_full(nodes, database):
+def test_settlements_wait_while_the_journal_is_full(nodes, database):
     node = nodes.start(POLICIES, postgres=database.url, no_worker=True, journal_max="64KiB")
     check = {"client": "llm", "cost": {"tokens": 800}, "reserve": True}
     for decision in burst([node.http], [check] * 900, 4):
         settle(node, decision, 3)
-    assert 65536 <= audit_status(node)["journal_bytes"] < 70000
+    assert 60000 <= audit_status(node)["journal_bytes"] <= 65536
     with Worker(node, database):
         wait_shipped(node)
     assert billed(database) == 2700

@@ -38,6 +38,6 @@ void fuzz_one(struct str input)
     ship_segment(&shipment, input);
     while (input.len)
         ship(&shipment, fuzz_piece(&input));
-    assert(str_starts_with(rows_finish(shipment.rows), STR("PGCOPY")));
+    assert(str_starts_with(rows_finish(shipment.rows).groups, STR("PGCOPY")));
     shipment_free(&shipment);
 }

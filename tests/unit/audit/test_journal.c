@@ -136,7 +136,7 @@ TEST(near_the_cap_refusals_and_then_all_rows_give_way_to_counts)
         append(journal, 10);
         journal_tick(journal, SAMPLE_START_MS);
     }
-    assert_in_range(read_journal().bytes, JOURNAL_BYTES_MIN - 1, JOURNAL_BYTES_MIN + 200);
+    assert_in_range(read_journal().bytes, JOURNAL_BYTES_MIN * 9 / 10, JOURNAL_BYTES_MIN);
     assert_int_equal(journal_status(journal, SAMPLE_START_MS).detail, DETAIL_COUNTS);
     journal_finish(journal, SAMPLE_START_MS);
     journal_close(journal);
@@ -147,6 +147,50 @@ TEST(near_the_cap_refusals_and_then_all_rows_give_way_to_counts)
     assert_int_equal(contents.rows[false] + contents.counted[false], 10000);
     assert_int_equal(contents.in_gaps, contents.counted[true] + contents.counted[false]);
     assert_true(contents.ends_in_order);
+}
+
+/* Returns how many decisions that took. The last of them are in the held segment alone. */
+static uint64_t fill_past_the_cap(struct journal *journal)
+{
+    for (int turn = 0; turn < 1000; turn++) {
+        append(journal, 10);
+        journal_tick(journal, SAMPLE_START_MS);
+    }
+    assert_true(read_journal().decisions < 10000);
+    assert_true(journal_status(journal, SAMPLE_START_MS).bytes <= JOURNAL_BYTES_MIN);
+    return 10000;
+}
+
+TEST(totals_at_the_cap_outlive_the_process)
+{
+    struct journal *journal = open_journal(JOURNAL_BYTES_MIN);
+    uint64_t decisions = fill_past_the_cap(journal);
+    journal_close(journal);
+    journal_close(open_journal(JOURNAL_BYTES_MIN));
+    struct contents contents = read_journal();
+    assert_int_equal(contents.decisions, decisions);
+    assert_int_equal(contents.in_gaps, contents.counted[true] + contents.counted[false]);
+}
+
+TEST(held_totals_join_the_journal_once_when_there_is_room)
+{
+    struct journal *journal = open_journal(JOURNAL_BYTES_MIN);
+    uint64_t decisions = fill_past_the_cap(journal);
+    progress_write(directory, &(struct progress){.kept_offset = JOURNAL_BYTES_MIN / 2});
+
+    limit_file_size(1);
+    append(journal, 2);
+    journal_tick(journal, SAMPLE_START_MS);
+    append(journal, 2);
+    limit_file_size(RLIM_INFINITY);
+    assert_true(read_journal().decisions < decisions);
+
+    journal_tick(journal, SAMPLE_START_MS);
+    append(journal, 2);
+    assert_int_equal(read_journal().decisions, decisions + 6);
+    journal_close(journal);
+    journal_close(open_journal(JOURNAL_BYTES_MIN));
+    assert_int_equal(read_journal().decisions, decisions + 6);
 }
 
 TEST(a_write_that_the_disk_cut_short_is_finished_later)
@@ -242,6 +286,8 @@ int main(void)
         JOURNAL_TEST(a_flush_puts_the_turn_on_disk_and_a_tick_the_counts),
         JOURNAL_TEST(a_journal_has_one_writer),
         JOURNAL_TEST(near_the_cap_refusals_and_then_all_rows_give_way_to_counts),
+        JOURNAL_TEST(totals_at_the_cap_outlive_the_process),
+        JOURNAL_TEST(held_totals_join_the_journal_once_when_there_is_room),
         JOURNAL_TEST(a_write_that_the_disk_cut_short_is_finished_later),
         JOURNAL_TEST(totals_held_in_memory_level_off_and_stay_right),
         JOURNAL_TEST(a_new_life_goes_on_after_a_torn_tail_under_a_new_id),
