@@ -28,7 +28,7 @@ static void match(const struct domain *domain, struct str lines)
     struct error error;
     if (domain_match(domain, descriptors, count, matches, &terms, &text, &error)) {
         for (size_t i = 0; i < count; i++)
-            assert(matches[i].charge == MATCH_UNCOUNTED || matches[i].charge < terms.charge_count);
+            assert(matches[i].unit == UNIT_NONE || matches[i].charge < terms.charge_count);
         for (size_t i = 0; i < terms.charge_count; i++)
             assert(terms.charges[i].key.len <= POLICY_KEY_MAX);
     }

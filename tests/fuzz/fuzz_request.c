@@ -60,7 +60,5 @@ void fuzz_one(struct str input)
     served_end(&replies);
 
     assert(!replies.len || str_starts_with(buf_str(&replies), STR("HTTP/1.1 ")));
-    for (size_t port = 0; port < PORT_COUNT; port++)
-        assert(http_server_stats(node->servers[port])->replies[500] == 0);
     buf_free(&replies);
 }

@@ -31,8 +31,8 @@ void fuzz_one(struct str input)
     workload_set_clients(&workload, fuzz_clients());
     uint8_t how = fuzz_byte(&input);
     for (int pass = 0; pass < 2; pass++, how /= 2) {
-        for (uint8_t who = 0; who < workload.client_count; who++)
-            workload_check(&workload, who, 0);
+        for (size_t who = 0; who < workload.client_count; who++)
+            workload_check(&workload, (uint8_t)who, 0);
         write_ticket(&workload.ticket, input, host.ticket_key);
         workload_amend(&workload, how);
         engine_tick(workload.engine, fuzz_now_us += 500 * 1000);

@@ -3,6 +3,7 @@
 #include <netinet/tcp.h>
 #include <unistd.h>
 
+#include "node/grpc/server.h"
 #include "node/http/json.h"
 #include "node/parts.h"
 
@@ -16,6 +17,8 @@ static const struct node_options options = {
     .name = "n1",
     .cluster = "fuzz",
     .policies = FUZZ_FOLDER "/policies.yaml",
+    .envoy_config = FUZZ_FOLDER "/../../examples/envoy/config",
+    .grpc = {"127.0.0.1", "0"},
     .listen = {"127.0.0.1", "0"},
     .admin = {"127.0.0.1", "0"},
     .no_auth = true,
@@ -62,13 +65,15 @@ static void turn(void)
     store_turn(node.store);
     for (size_t port = 0; port < PORT_COUNT; port++)
         http_server_flush(node.servers[port]);
+    grpc_server_flush(node.grpc);
     metrics_settle(&node.metrics);
 }
 
 static size_t connection_count(void)
 {
     return http_server_stats(node.servers[PORT_CHECKS])->connections +
-           http_server_stats(node.servers[PORT_ADMIN])->connections;
+           http_server_stats(node.servers[PORT_ADMIN])->connections +
+           grpc_server_stats(node.grpc)->connections;
 }
 
 void served_connect(const struct endpoint *address)

@@ -145,7 +145,8 @@ void workload_pause(struct workload *workload, uint8_t who, uint8_t how)
 
 void workload_run(struct workload *workload)
 {
-    for (uint8_t who = 0; who < MIN(workload->client_count, RUN_CLIENTS_MAX); who++) {
+    uint8_t count = (uint8_t)MIN(workload->client_count, RUN_CLIENTS_MAX);
+    for (uint8_t who = 0; who < count; who++) {
         workload_check(workload, who, RESERVE);
         workload_check(workload, who, 3 << COST_SHIFT | WAIT);
         workload_check(workload, who, 5 << COST_SHIFT);
