@@ -1,0 +1,40 @@
+#include "simulations/scenario.h"
+#include "tests/unit/unit.h"
+
+static void assert_list_is_capped(const char *list, const char *item, size_t cap)
+{
+    struct buf text = {0};
+    struct error error;
+    buf_printf(&text,
+               "nodes: 1\nduration: 1m\n"
+               "policies: {clients: {api: {limits: [{limit: 1, window: 1s}]}}}\n%s:\n",
+               list);
+    for (size_t count = 1; count <= cap + 1; count++) {
+        buf_printf(&text, "- %s%zu}\n", item, count);
+        if (count < cap)
+            continue;
+        struct scenario *scenario = scenario_parse("s.yaml", buf_str(&text), &error);
+        assert_int_equal(scenario != NULL, count == cap);
+        if (scenario)
+            scenario_free(scenario);
+    }
+    text.len = 0;
+    buf_printf(&text, " %zu", cap);
+    assert_non_null(strstr(error.message, text.data));
+    buf_free(&text);
+}
+
+TEST(each_list_of_a_scenario_may_reach_its_cap_and_not_pass_it)
+{
+    assert_list_is_capped("traffic", "{client: api, rate: 1/s, name: t", SCENARIO_FLOWS_MAX);
+    assert_list_is_capped("expect", "{at: 1s, live: ..", SCENARIO_EXPECTATIONS_MAX);
+    assert_list_is_capped("timeline", "1s: heal #", SCENARIO_FAULTS_MAX);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(each_list_of_a_scenario_may_reach_its_cap_and_not_pass_it),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
