@@ -117,6 +117,19 @@ static bool read_fields(struct ticket *ticket, struct bytes_reader *reader)
     return !reader->failed && ticket->source < SOURCE_COUNT;
 }
 
+/* Without a cluster secret the key is in Redis, so a signature does not prove that a node made it.
+ */
+static bool is_within_caps(const struct ticket *ticket)
+{
+    for (size_t i = 0; i < ticket->cost_count; i++)
+        if (ticket->costs[i].amount > RULE_LIMIT_MAX)
+            return false;
+    for (size_t i = 0; i < ticket->charge_count; i++)
+        if (ticket->charges[i].size > RULE_LIMIT_MAX || ticket->charges[i].key.len > POLICY_KEY_MAX)
+            return false;
+    return ticket->key.len <= POLICY_KEY_MAX && ticket->caller.len <= CHECK_LABEL_MAX;
+}
+
 bool ticket_read(struct ticket *ticket, const struct ticket_keys *keys, struct str text,
                  struct buf *bytes)
 {
@@ -127,5 +140,5 @@ bool ticket_read(struct ticket *ticket, const struct ticket_keys *keys, struct s
         return false;
     struct bytes_reader reader = {{bytes->data, bytes->len - SIGNATURE_SIZE}, false};
     return (is_signed(reader.rest, &keys->given) || is_signed(reader.rest, &keys->agreed)) &&
-           read_fields(ticket, &reader);
+           read_fields(ticket, &reader) && is_within_caps(ticket);
 }
