@@ -123,6 +123,17 @@ static bool take_room(uint64_t *room, const struct visit *visit)
     return fits;
 }
 
+/* Whether it costs no less than `least` in any unit; if so, its costs become that. Other nodes may
+ * have taken the room, and then a cheaper one in the same round would pass one that is refused. */
+static bool keeps_order(uint64_t *least, const struct visit *visit)
+{
+    for (size_t unit = 0; unit < POLICY_UNITS_MAX; unit++)
+        if (visit->costs[unit] < least[unit])
+            return false;
+    memcpy(least, visit->costs, sizeof visit->costs);
+    return true;
+}
+
 static void begin_round(struct engine *engine, struct line *line)
 {
     alarm_clear(&engine->alarms, &line->alarm);
@@ -146,12 +157,13 @@ static void release(struct engine *engine, struct alarm *alarm)
     /* Alarms ring on whole milliseconds, so a long line's ramp lets go several at each. */
     size_t most = line->ramp_left ? (size_t)(1 + US_PER_MS / (line->ramp_gap_us + 1)) : RELEASE_MAX;
     uint64_t room[POLICY_UNITS_MAX];
+    uint64_t least[POLICY_UNITS_MAX] = {0};
     memcpy(room, line->room, sizeof room);
 
     begin_round(engine, line);
     for (size_t i = 0; i < most && line->count && !line->refused; i++) {
         struct visit *visit = visit_of(line->visits.next);
-        if (!take_room(room, visit) && i)
+        if (!keeps_order(least, visit) || (!take_room(room, visit) && i))
             break;
         line->ramp_left -= line->ramp_left > 0;
         attempt(engine, line, visit);
