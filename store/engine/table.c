@@ -173,14 +173,16 @@ static bool is_in_use(const struct tally *tally)
     return tally->urgent || (tally->mirror && tally->mirror->pins);
 }
 
-/* What it owes is part of what it owns. */
+/* A refund lessens what it owns but not what it owes, so either may last longer. */
 int64_t tally_life_ms(const struct tally *tally, struct moment now)
 {
     const struct timing *timing = &tally->meter->timing;
     int64_t own_ms = counter_reset_ms(&tally->own, timing, now.node_ms);
-    int64_t seen_ms =
-        tally->mirror ? counter_reset_ms(&tally->mirror->seen, timing, now.redis_ms) : 0;
-    return MAX(own_ms, seen_ms);
+    if (!tally->mirror)
+        return own_ms;
+    int64_t owed_ms = counter_reset_ms(&tally->mirror->owed, timing, now.node_ms);
+    int64_t seen_ms = counter_reset_ms(&tally->mirror->seen, timing, now.redis_ms);
+    return MAX(own_ms, MAX(owed_ms, seen_ms));
 }
 
 /* How much would be lost with it. A debt, or what a fail-closed client may need restored, cannot be

@@ -1,0 +1,66 @@
+/* Leases, buckets, settlements and idempotency keys while Redis is away or slow. */
+#include <stdio.h>
+
+#include "tests/unit/store/rig.h"
+
+#define LEASES "c: {limits: [{name: inflight, concurrent: 4, lease: 1h}]}"
+
+static struct rig_node *const n1 = &rig.nodes[0];
+static struct rig_node *const n2 = &rig.nodes[1];
+
+static void start(size_t nodes, const char *clients)
+{
+    rig_set_policies("%s", clients);
+    rig_start_cluster(nodes);
+}
+
+static void set_path(struct rig_node *node, enum rig_path path)
+{
+    node->path = path;
+    rig_run(2000);
+}
+
+static struct check_request tokens(uint64_t amount, const char *idempotency_key)
+{
+    return (struct check_request){
+        .idempotency_key = str_from(idempotency_key),
+        .reserve = true,
+        .cost_count = 1,
+        .costs = {{STR("tokens"), amount}},
+    };
+}
+
+static struct rig_answer reserve(struct rig_node *node, uint64_t amount)
+{
+    struct check_request request = tokens(amount, "");
+    return rig_ask(node, &request);
+}
+
+static void expect_deferred(void *context, const struct amendment *amendment)
+{
+    (void)context;
+    assert_int_equal(amendment->result, AMEND_DEFERRED);
+}
+
+TEST(a_lease_that_began_and_ended_in_fallback_frees_no_other)
+{
+    start(2, LEASES);
+    set_path(n1, RIG_REFUSED);
+    struct rig_answer lease = rig_check(n1, "k", 1);
+    struct amend_request settle = {.ticket = str_from(lease.ticket)};
+    assert_int_equal(engine_amend(n1->engine, &settle, expect_deferred, NULL, rig_clock_us(n1),
+                                  &(struct error){0}),
+                     ENGINE_ACCEPTED);
+    assert_int_equal(rig_spend(n2, "k", 5), 4);
+    rig_run(30000); /* the table is swept */
+    set_path(n1, RIG_CLEAR);
+    assert_false(rig_check(n2, "k", 1).allowed);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        RIG_TEST(a_lease_that_began_and_ended_in_fallback_frees_no_other),
+    };
+    return cmocka_run_group_tests(tests, rig_group_setup, rig_group_teardown);
+}
