@@ -327,8 +327,10 @@ static enum engine_intake read_request(struct engine *engine, struct amending *a
         if (unit < client->unit_count)
             amendment->costs[unit] = amendment->reserved[unit] = ticket->costs[i].amount;
     }
-    amending->lane =
-        intake_lane(engine, client, ticket->charge_count ? ticket->charges[0].key : STR(""));
+    /* What was counted locally never reached Redis, whatever the policy says now. */
+    if (ticket->source != SOURCE_LOCAL)
+        amending->lane =
+            intake_lane(engine, client, ticket->charge_count ? ticket->charges[0].key : STR(""));
     amending->at_ms = engine_moment(engine, amending->lane).redis_ms;
     if (amending->at_ms >= ticket->expires_ms) {
         error_field(error, "ticket", "has expired");

@@ -1,0 +1,37 @@
+/* What is spent, owed and reserved when a policy or Redis's data is edited. */
+#include "tests/unit/store/rig.h"
+
+static struct rig_node *const n1 = &rig.nodes[0];
+static struct rig_node *const n2 = &rig.nodes[1];
+
+static void set_limit(const char *counting, const char *rule)
+{
+    rig_set_policies("c: {counting: %s, limits: [{name: tpm, limit: 1000, unit: tokens, %s}]}",
+                     counting, rule);
+}
+
+static struct rig_answer reserve(struct rig_node *node, uint64_t amount)
+{
+    struct check_request request = {
+        .reserve = true, .cost_count = 1, .costs = {{STR("tokens"), amount}}};
+    return rig_ask(node, &request);
+}
+
+TEST(a_ticket_from_local_counting_refunds_nothing_in_redis)
+{
+    set_limit("local", "window: 1h");
+    rig_start_cluster(2);
+    struct rig_answer local = reserve(n1, 400);
+    set_limit("shared", "window: 1h");
+    assert_true(reserve(n2, 1000).allowed);
+    assert_int_equal(rig_amend(n1, local.ticket, 0), AMEND_APPLIED);
+    assert_false(reserve(n2, 1).allowed);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        RIG_TEST(a_ticket_from_local_counting_refunds_nothing_in_redis),
+    };
+    return cmocka_run_group_tests(tests, rig_group_setup, rig_group_teardown);
+}
