@@ -192,7 +192,18 @@ static void on_answer(struct lane *lane, struct errand *errand, const struct str
     conclude(lane->engine, amending, (enum amend_result)result, leased_ms);
 }
 
-static void send_to_redis(struct engine *engine, struct amending *amending)
+/* Whether the node can answer for the amendment before Redis has it. */
+static bool can_defer(const struct amending *amending, bool lease_runs_here)
+{
+    const struct amendment *amendment = &amending->amendment;
+    if (!amendment->renew)
+        return true;
+    /* Meanwhile another node could give a fail-closed client's lapsed lease to someone else. */
+    return !amendment->client->fail_closed &&
+           (lease_runs_here || amending->at_ms < amending->ticket.leased_ms + amendment->lease_ms);
+}
+
+static void send_to_redis(struct engine *engine, struct amending *amending, bool deferrable)
 {
     const struct amendment *amendment = &amending->amendment;
     const struct ticket *ticket = &amending->ticket;
@@ -201,8 +212,7 @@ static void send_to_redis(struct engine *engine, struct amending *amending)
     errand->fail_closed = client->fail_closed;
     errand->answer = on_answer;
     errand->context = amending;
-    /* Meanwhile another node could give a fail-closed client's lapsed lease to someone else. */
-    if (!amendment->renew || !client->fail_closed)
+    if (deferrable)
         errand->keep_until_ms = engine_now_ms(engine) + ticket_life_ms(client);
 
     size_t start = bytes_begin_run(&errand->keys);
@@ -284,7 +294,7 @@ static void proceed(struct engine *engine, struct amending *amending)
         memo_put(&engine->tickets, amendment->id, STR(""), engine_now_ms(engine), 0);
 
     if (amending->lane)
-        send_to_redis(engine, amending);
+        send_to_redis(engine, amending, can_defer(amending, !lapsed));
     else if (lapsed)
         conclude(engine, amending, charged_here ? AMEND_LAPSED : AMEND_UNAVAILABLE, 0);
     else

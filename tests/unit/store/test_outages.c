@@ -57,10 +57,23 @@ TEST(a_lease_that_began_and_ended_in_fallback_frees_no_other)
     assert_false(rig_check(n2, "k", 1).allowed);
 }
 
+TEST(a_lease_that_has_run_out_is_not_renewed_in_an_outage)
+{
+    start(2, "c: {limits: [{name: inflight, concurrent: 4, lease: 10s}]}");
+    struct rig_answer shared = rig_check(n1, "k", 1);
+    set_path(n1, RIG_REFUSED);
+    struct rig_answer fallback = rig_check(n1, "k", 1);
+    assert_true(fallback.allowed);
+    rig_run(10000);
+    assert_int_equal(rig_amend(n1, shared.ticket, -1), AMEND_UNAVAILABLE);
+    assert_int_equal(rig_amend(n1, fallback.ticket, -1), AMEND_UNAVAILABLE);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         RIG_TEST(a_lease_that_began_and_ended_in_fallback_frees_no_other),
+        RIG_TEST(a_lease_that_has_run_out_is_not_renewed_in_an_outage),
     };
     return cmocka_run_group_tests(tests, rig_group_setup, rig_group_teardown);
 }
