@@ -179,7 +179,7 @@ static int64_t send_calls(struct lane *lane)
 {
     int64_t due_us = sync_tick(lane);
     due_us = earlier(due_us, settle_tick(lane));
-    due_us = earlier(due_us, errand_tick(lane));
+    errand_tick(lane);
     return earlier(due_us, batch_tick(lane));
 }
 
@@ -191,8 +191,11 @@ int64_t engine_tick(struct engine *engine, int64_t now_us)
         if (!in_grace)
             link_tick(lane);
     alarms_ring(&engine->alarms, engine, engine->now_us);
-    if (!in_grace && engine->now_us >= engine->expiry_due_us)
+    if (!in_grace && engine->now_us >= engine->expiry_due_us) {
         batch_expire(engine);
+        EACH_LANE (lane, engine)
+            errand_expire(lane);
+    }
 
     int64_t due_us = engine->leave_by_us > now_us ? engine->leave_by_us : CLOCK_NEVER;
     EACH_LANE (lane, engine)

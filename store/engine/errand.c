@@ -22,6 +22,7 @@ static struct errand *errand_of(struct list *link)
 struct errand *errand_new(enum errand_kind kind)
 {
     struct errand *errand = mem_alloc(sizeof *errand);
+    errand->deadline_us = CLOCK_NEVER;
     bytes_add(&errand->argument, 1, kind);
     return errand;
 }
@@ -87,11 +88,17 @@ static void put_off(struct lane *lane, struct errand *errand)
     errand_defer(lane, errand);
 }
 
+static void watch_deadline(struct engine *engine, const struct errand *errand)
+{
+    engine->expiry_due_us = MIN(engine->expiry_due_us, errand->deadline_us);
+}
+
 void errand_start(struct lane *lane, struct errand *errand)
 {
     struct engine *engine = lane->engine;
-    errand->deadline_us = engine->now_us + engine_timeout_us(engine);
+    errand->deadline_us = MIN(errand->deadline_us, engine->now_us + engine_timeout_us(engine));
     engine->errand_count++;
+    watch_deadline(engine, errand);
     if (lane->link.breaker_open)
         put_off(lane, errand);
     else
@@ -171,15 +178,41 @@ static bool send_errands(struct lane *lane)
     return true;
 }
 
-int64_t errand_tick(struct lane *lane)
+void errand_tick(struct lane *lane)
 {
     struct list *queue = &lane->errands;
-    while (!list_is_empty(queue) && errand_of(queue->next)->deadline_us <= lane->engine->now_us)
-        put_off(lane, errand_of(list_pop(queue)));
     while ((!list_is_empty(queue) || lane->engine->deferred_count) && link_has_room(lane, 2) &&
            (send_errands(lane) || !list_is_empty(queue))) {
     }
-    return list_is_empty(queue) ? CLOCK_NEVER : errand_of(queue->next)->deadline_us;
+}
+
+static bool is_overdue(struct engine *engine, const struct errand *errand)
+{
+    if (errand->deadline_us <= engine->now_us)
+        return true;
+    watch_deadline(engine, errand);
+    return false;
+}
+
+/* One that was sent stays in its call, to match the reply. */
+void errand_expire(struct lane *lane)
+{
+    for (size_t i = 0; i < lane->link.call_count; i++) {
+        LIST_EACH (link, &lane->link.calls[(lane->link.oldest_call + i) % CALLS_MAX].errands) {
+            struct errand *errand = errand_of(link);
+            if (!errand->answer || !is_overdue(lane->engine, errand))
+                continue;
+            if (errand->keep_until_ms)
+                ledger_save_errand(lane, errand);
+            answer(lane, errand, NULL);
+        }
+    }
+    LIST_EACH (link, &lane->errands) {
+        if (is_overdue(lane->engine, errand_of(link))) {
+            list_remove(link);
+            put_off(lane, errand_of(link));
+        }
+    }
 }
 
 bool errand_apply(struct lane *lane, struct call *call, struct outcome *outcome)
@@ -200,8 +233,11 @@ bool errand_apply(struct lane *lane, struct call *call, struct outcome *outcome)
 
 void errand_abandon(struct lane *lane, struct call *call, bool may_have_run)
 {
-    if (!may_have_run)
+    if (!may_have_run) {
+        LIST_EACH (link, &call->errands)
+            watch_deadline(lane->engine, errand_of(link));
         list_push_all(lane->errands.next, &call->errands);
+    }
     for (struct list *link; (link = list_pop(&call->errands));)
         put_off(lane, errand_of(link));
 }

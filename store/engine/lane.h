@@ -195,9 +195,9 @@ struct errand {
     /* Until then, on the node's clock, it is kept through failures and restarts; 0 to drop it. */
     int64_t keep_until_ms;
     bool saved;
-    int64_t deadline_us;
+    int64_t deadline_us; /* errand_start() brings it within the timeout */
 
-    /* Called once, within the timeout: with the reply, or with NULL. May be NULL. */
+    /* Called once, by the deadline: with the reply, or with NULL. May be NULL. */
     void (*answer)(struct lane *lane, struct errand *errand, const struct str *reply);
     void *context;
     /* Its counters, which are settled first, and pinned until the answer. */
@@ -213,7 +213,9 @@ void errand_add_counter(struct lane *lane, struct errand *errand, struct tally *
 void errand_start(struct lane *lane, struct errand *errand);
 /* Reads the runs in which a reply gives the errand's counters. */
 void errand_see(struct lane *lane, const struct errand *errand, struct bytes_reader *reply);
-int64_t errand_tick(struct lane *lane);
+void errand_tick(struct lane *lane);
+/* Answers those whose time is up. */
+void errand_expire(struct lane *lane);
 bool errand_apply(struct lane *lane, struct call *call, struct outcome *outcome);
 void errand_abandon(struct lane *lane, struct call *call, bool may_have_run);
 void errand_give_up(struct lane *lane);

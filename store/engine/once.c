@@ -169,6 +169,8 @@ void once_claim(struct engine *engine, struct visit *visit)
         struct errand *errand = make_errand(ERRAND_CLAIM, visit, life_ms, buf_str(&claim));
         errand->answer = on_claim_answered;
         errand->context = visit;
+        if (visit->request.deadline_ms)
+            errand->deadline_us = visit->request.deadline_ms * US_PER_MS;
         visit->once = ONCE_CLAIMED_HERE;
         visit->busy = true;
         errand_start(visit->lane, errand);

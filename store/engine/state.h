@@ -98,7 +98,7 @@ struct engine {
     size_t pending_count; /* checks that wait for Redis, sent or not */
     size_t errand_count;  /* likewise; those that are deferred are counted apart */
     size_t deferred_count;
-    int64_t expiry_due_us;  /* no pending check's deadline is earlier */
+    int64_t expiry_due_us;  /* no pending check or errand has an earlier deadline */
     int64_t grace_until_us; /* after a stall, no deadline is enforced before this; else 0 */
     int64_t leave_by_us;    /* 0 unless leaving */
 

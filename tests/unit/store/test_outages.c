@@ -4,6 +4,7 @@
 #include "tests/unit/store/rig.h"
 
 #define LEASES "c: {limits: [{name: inflight, concurrent: 4, lease: 1h}]}"
+#define TOKENS "c: {limits: [{limit: 1000, window: 1h, unit: tokens}]}"
 
 static struct rig_node *const n1 = &rig.nodes[0];
 static struct rig_node *const n2 = &rig.nodes[1];
@@ -69,11 +70,36 @@ TEST(a_lease_that_has_run_out_is_not_renewed_in_an_outage)
     assert_int_equal(rig_amend(n1, fallback.ticket, -1), AMEND_UNAVAILABLE);
 }
 
+TEST(an_idempotent_check_is_answered_by_its_callers_deadline)
+{
+    start(1, TOKENS);
+    n1->path = RIG_SILENT;
+    struct check_request request = tokens(1, "order");
+    request.deadline_ms = rig.now_ms + 20;
+    assert_int_equal(rig_ask(n1, &request).at_ms, request.deadline_ms);
+}
+
+TEST(a_claim_that_is_sent_late_is_still_given_up_within_the_timeout)
+{
+    start(1, TOKENS);
+    struct rig_answer answer;
+    struct check_request request = tokens(1, "order");
+    rig_submit_request(n1, &request, &answer);
+    n1->path = RIG_SILENT;
+    rig_jump(RIG_TIMEOUT_MS - 10);
+    rig_run(10);
+    bool given = answer.given;
+    rig_crash(n1);
+    assert_true(given);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         RIG_TEST(a_lease_that_began_and_ended_in_fallback_frees_no_other),
         RIG_TEST(a_lease_that_has_run_out_is_not_renewed_in_an_outage),
+        RIG_TEST(an_idempotent_check_is_answered_by_its_callers_deadline),
+        RIG_TEST(a_claim_that_is_sent_late_is_still_given_up_within_the_timeout),
     };
     return cmocka_run_group_tests(tests, rig_group_setup, rig_group_teardown);
 }
