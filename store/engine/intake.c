@@ -12,20 +12,23 @@ static bool is_same_timing(const struct rule *a, const struct rule *b)
 static void renew_meter(struct engine *engine, struct meter *meter, const struct client *client,
                         const struct limit *limit, const struct lane *lane)
 {
-    int64_t lifetime_ms = rule_lifetime_ms(&limit->rule);
-    bool stretched = meter->tally_count && lifetime_ms > meter->lifetime_ms;
-    bool moved = meter->tally_count && meter->fail_closed != client->fail_closed;
+    struct timing old = meter->timing;
+    bool edited = !is_same_timing(&meter->rule, &limit->rule);
     /* Finding a calendar's period is too slow to repeat for every limit at every edit. */
     int64_t now_ms = engine_moment(engine, lane).redis_ms;
-    if (!is_same_timing(&meter->rule, &limit->rule) || now_ms >= meter->until_ms)
+    if (edited || now_ms >= meter->until_ms)
         meter->timing = timing_of(&limit->rule, now_ms, &meter->until_ms);
+
+    /* Even under a shorter lifetime, a charge may now end after its key in Redis would expire. */
+    bool retimed = meter->tally_count && edited && memcmp(&old, &meter->timing, sizeof old) != 0;
+    bool moved = meter->tally_count && meter->fail_closed != client->fail_closed;
     meter->rule = limit->rule;
-    meter->lifetime_ms = lifetime_ms;
+    meter->lifetime_ms = rule_lifetime_ms(&limit->rule);
     meter->fail_closed = client->fail_closed;
     meter->catalog_serial = engine->catalog_serial;
-    meter->stretch += stretched;
+    meter->retimings += retimed;
     EACH_LANE (each, engine)
-        if (stretched || moved)
+        if (retimed || moved)
             settle_review_all(each);
 }
 

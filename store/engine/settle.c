@@ -34,11 +34,11 @@ static bool needs_restoring(const struct lane *lane, const struct mirror *mirror
     return mirror->seen.count && mirror->epoch != lane->epoch.id;
 }
 
-/* A stretched counter is settled only to be written again, with its new expiry. */
+/* A retimed counter is settled only to be written again, with its new expiry. */
 static bool needs_settling(const struct lane *lane, const struct mirror *mirror)
 {
     return mirror->owed.count || needs_restoring(lane, mirror) ||
-           (mirror->seen.count && mirror->stretch != mirror->tally->meter->stretch);
+           (mirror->seen.count && mirror->retimings != mirror->tally->meter->retimings);
 }
 
 static void file_under(struct list lists[2], struct mirror *mirror)
@@ -196,7 +196,7 @@ bool settle_apply(struct lane *lane, struct call *call, struct outcome *outcome)
     for (size_t i = 0; i < call->tallies.count; i++) {
         struct tally *tally = call->tallies.items[i];
         struct mirror *mirror = tally->mirror;
-        mirror->stretch = tally->meter->stretch;
+        mirror->retimings = tally->meter->retimings;
         /* A debt that grew meanwhile goes again, whole, and its receipt discounts this part. */
         if (mirror->owed.count && !mirror->owes_more) {
             throw_away(lane, tally, name_receipt);

@@ -123,7 +123,7 @@ struct mirror *table_mirror(struct table *table, struct tally *tally)
     if (!tally->mirror) {
         tally->mirror = mem_alloc(sizeof *tally->mirror);
         tally->mirror->tally = tally;
-        tally->mirror->stretch = tally->meter->stretch;
+        tally->mirror->retimings = tally->meter->retimings;
         list_init(&tally->mirror->link);
         table_recount(table, tally);
     }

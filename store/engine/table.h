@@ -25,7 +25,7 @@ struct meter {
     int64_t lifetime_ms;
     uint64_t catalog_serial; /* of the policy that these are from */
     bool fail_closed;
-    uint32_t stretch; /* rises when a new policy makes charges last longer */
+    uint32_t retimings; /* how often a new policy has changed the timing */
     uint64_t salt;
     size_t tag; /* its client's */
     size_t tally_count;
@@ -46,7 +46,7 @@ struct mirror {
     uint8_t lane;
     bool settling;       /* a call in flight carries it */
     bool owes_more;      /* than that call says */
-    uint32_t stretch;    /* the meter's, when Redis last wrote the counter's expiry */
+    uint32_t retimings;  /* the meter's, when Redis last wrote the counter's expiry */
     uint32_t pins;       /* checks and calls that point to the tally */
     struct counter owed; /* local spending that Redis has not acknowledged */
     uint64_t debt_id;    /* names the receipt for `owed` */

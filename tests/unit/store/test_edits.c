@@ -1,6 +1,8 @@
 /* What is spent, owed and reserved when a policy or Redis's data is edited. */
 #include "tests/unit/store/rig.h"
 
+#define COUNTER_NAME "*}:c:tpm:"
+
 static struct rig_node *const n1 = &rig.nodes[0];
 static struct rig_node *const n2 = &rig.nodes[1];
 
@@ -17,6 +19,23 @@ static struct rig_answer reserve(struct rig_node *node, uint64_t amount)
     return rig_ask(node, &request);
 }
 
+/* Runs a command whose one argument to fill in is the counter's name. */
+static long long command_on_counter(const char *format)
+{
+    redisReply *names = timed_redis_command(&rig.redis, "KEYS %s", COUNTER_NAME);
+    assert_int_equal(names->elements, 1);
+    redisReply *reply = timed_redis_command(&rig.redis, format, names->element[0]->str);
+    long long integer = reply->integer;
+    freeReplyObject(reply);
+    freeReplyObject(names);
+    return integer;
+}
+
+static int64_t expiry_ms(void)
+{
+    return command_on_counter("PEXPIRETIME %s");
+}
+
 TEST(a_ticket_from_local_counting_refunds_nothing_in_redis)
 {
     set_limit("local", "window: 1h");
@@ -28,10 +47,22 @@ TEST(a_ticket_from_local_counting_refunds_nothing_in_redis)
     assert_false(reserve(n2, 1).allowed);
 }
 
+TEST(a_counter_outlasts_its_fixed_window_once_the_limit_is_strict)
+{
+    set_limit("shared", "window: 1m, algorithm: fixed");
+    rig_start_cluster(1);
+    rig_run(55000);
+    int64_t charged_ms = reserve(n1, 1000).at_ms;
+    set_limit("shared", "window: 1m, algorithm: strict");
+    rig_run(0);
+    assert_true(expiry_ms() >= charged_ms + 60000);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         RIG_TEST(a_ticket_from_local_counting_refunds_nothing_in_redis),
+        RIG_TEST(a_counter_outlasts_its_fixed_window_once_the_limit_is_strict),
     };
     return cmocka_run_group_tests(tests, rig_group_setup, rig_group_teardown);
 }
