@@ -10,6 +10,16 @@ local function next_key()
   return KEYS[last_key]
 end
 
+-- An errand that was deferred may be from before an edit, or from an earlier calendar period. It
+-- must not drop what the counter was last written to hold.
+local function outlast(timing, stored)
+  if stored ~= '' and not timing.drain then
+    local expiry, _, stamp = parse(HEAD, stored)
+    local shortfall = expiry - expiry_of(timing, stretch_start(timing, stamp))
+    timing.life = timing.life + math.max(shortfall, 0)
+  end
+end
+
 -- Reads an errand's counters, and applies its changes to them if `applies`. What is taken back was
 -- charged at `charged`, or at `leased` for a lease; what is added is charged at `at`.
 local function change_counters(applies, takes, charged, leased, at)
@@ -21,6 +31,7 @@ local function change_counters(applies, takes, charged, leased, at)
     is_lease, taken, added, position = parse('<BI6I6', request, position)
     local value = call('GET', key) or ''
     if applies then
+      outlast(timing, value)
       local slices = load(timing, value ~= '' and value)
       refund(timing, slices, is_lease == 1 and leased or charged, takes and taken or 0)
       add(timing, slices, at, added)

@@ -58,11 +58,27 @@ TEST(a_counter_outlasts_its_fixed_window_once_the_limit_is_strict)
     assert_true(expiry_ms() >= charged_ms + 60000);
 }
 
+TEST(a_settlement_deferred_under_a_shorter_window_forgets_no_spending)
+{
+    set_limit("shared", "window: 1m, algorithm: strict");
+    rig_start_cluster(2);
+    struct rig_answer answer = reserve(n2, 900);
+    n1->path = RIG_REFUSED;
+    assert_int_equal(rig_amend(n1, answer.ticket, 800), AMEND_DEFERRED);
+    set_limit("shared", "window: 1h, algorithm: strict");
+    rig_run(120000);
+    n1->path = RIG_CLEAR;
+    rig_run(2000);
+    assert_int_equal(reserve(n2, 1).remaining, 199);
+    assert_true(expiry_ms() >= answer.at_ms + 3600000);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         RIG_TEST(a_ticket_from_local_counting_refunds_nothing_in_redis),
         RIG_TEST(a_counter_outlasts_its_fixed_window_once_the_limit_is_strict),
+        RIG_TEST(a_settlement_deferred_under_a_shorter_window_forgets_no_spending),
     };
     return cmocka_run_group_tests(tests, rig_group_setup, rig_group_teardown);
 }
