@@ -13,7 +13,7 @@ end
 -- An errand that was deferred may be from before an edit, or from an earlier calendar period. It
 -- must not drop what the counter was last written to hold.
 local function outlast(timing, stored)
-  if stored ~= '' and not timing.drain then
+  if stored and not timing.drain then
     local expiry, _, stamp = parse(HEAD, stored)
     local shortfall = expiry - expiry_of(timing, stretch_start(timing, stamp))
     timing.life = timing.life + math.max(shortfall, 0)
@@ -29,15 +29,15 @@ local function change_counters(applies, takes, charged, leased, at)
     local key, timing = next_key(), read_timing()
     local is_lease, taken, added
     is_lease, taken, added, position = parse('<BI6I6', request, position)
-    local value = call('GET', key) or ''
+    local value = counter_or_nil(call('MGET', key)[1])
     if applies then
       outlast(timing, value)
-      local slices = load(timing, value ~= '' and value)
+      local slices = load(timing, value)
       refund(timing, slices, is_lease == 1 and leased or charged, takes and taken or 0)
       add(timing, slices, at, added)
       value = save(key, timing, slices)
     end
-    stored = stored .. run_of(value)
+    stored = stored .. run_of(value or '')
   end
   return stored
 end

@@ -45,8 +45,8 @@ local function settle()
     timing, seen, owed, position = parse('<HHc0Hc0', request, position)
     timing = timings[timing]
 
-    local counter = load(timing, stored[key])
-    local base = unfold(timing, stored[base_key] or stored[key])
+    local value = counter_or_nil(stored[key])
+    local counter, base = load(timing, value), unfold(timing, stored[base_key] or value)
     local restored = false
     if timing.drain then
       restore_bucket(timing, counter, seen)

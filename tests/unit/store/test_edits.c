@@ -73,12 +73,39 @@ TEST(a_settlement_deferred_under_a_shorter_window_forgets_no_spending)
     assert_true(expiry_ms() >= answer.at_ms + 3600000);
 }
 
+TEST(a_value_that_is_no_counter_does_not_stop_debts_being_paid)
+{
+    set_limit("shared", "window: 1h");
+    rig_start_cluster(1);
+    assert_true(reserve(n1, 1).allowed);
+    n1->path = RIG_REFUSED;
+    assert_int_equal(reserve(n1, 100).source, SOURCE_FALLBACK);
+    command_on_counter("SET %s written-by-mistake");
+    n1->path = RIG_CLEAR;
+    rig_run(2000);
+    struct rig_answer answer = reserve(n1, 1);
+    assert_int_equal(answer.source, SOURCE_SHARED);
+    assert_int_equal(answer.remaining, 899);
+}
+
+TEST(a_value_that_is_no_counter_does_not_stop_a_settlement)
+{
+    set_limit("shared", "window: 1h");
+    rig_start_cluster(1);
+    struct rig_answer answer = reserve(n1, 100);
+    command_on_counter("SET %s written-by-mistake");
+    assert_int_equal(rig_amend(n1, answer.ticket, 300), AMEND_APPLIED);
+    assert_int_equal(reserve(n1, 1).remaining, 799);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         RIG_TEST(a_ticket_from_local_counting_refunds_nothing_in_redis),
         RIG_TEST(a_counter_outlasts_its_fixed_window_once_the_limit_is_strict),
         RIG_TEST(a_settlement_deferred_under_a_shorter_window_forgets_no_spending),
+        RIG_TEST(a_value_that_is_no_counter_does_not_stop_debts_being_paid),
+        RIG_TEST(a_value_that_is_no_counter_does_not_stop_a_settlement),
     };
     return cmocka_run_group_tests(tests, rig_group_setup, rig_group_teardown);
 }
