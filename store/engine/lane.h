@@ -26,6 +26,7 @@ struct call {
     int64_t sent_us;
     struct list checks, errands;
     struct tallies tallies; /* in the order of the reply's items */
+    struct buf trash;       /* the part of the settlement's that it deletes */
 };
 
 enum link_state {
@@ -171,7 +172,7 @@ void settle_include(struct lane *lane, struct mirror *mirror);
 void settle_send(struct lane *lane);
 int64_t settle_tick(struct lane *lane);
 bool settle_apply(struct lane *lane, struct call *call, struct outcome *outcome);
-void settle_abandon(struct lane *lane, struct call *call);
+void settle_abandon(struct lane *lane, struct call *call, bool may_have_run);
 bool settle_is_done(const struct lane *lane, bool fail_closed);
 void settle_delete_counter(struct lane *lane, const struct tally *tally);
 /* Records what Redis says that a counter holds, which must be an encoding. */

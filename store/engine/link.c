@@ -56,7 +56,7 @@ static void retire_oldest(struct link *link)
 {
     struct call *call = &link->calls[link->oldest_call];
     assert(list_is_empty(&call->checks) && list_is_empty(&call->errands));
-    call->tallies.count = 0;
+    call->tallies.count = call->trash.len = 0;
     link->in_flight[call->operation]--;
     link->oldest_call = (link->oldest_call + 1) % CALLS_MAX;
     link->call_count--;
@@ -68,7 +68,7 @@ static void abandon_oldest(struct lane *lane, bool may_have_run)
     if (call->operation == SCRIPT_CHECK)
         batch_abandon(lane, call, may_have_run);
     else if (call->operation == SCRIPT_SETTLE)
-        settle_abandon(lane, call);
+        settle_abandon(lane, call, may_have_run);
     else if (call->operation == SCRIPT_ERRANDS)
         errand_abandon(lane, call, may_have_run);
     else
@@ -104,8 +104,10 @@ void link_free(struct lane *lane)
 {
     hang_up(lane);
     set_breaker(lane, true);
-    for (size_t i = 0; i < CALLS_MAX; i++)
+    for (size_t i = 0; i < CALLS_MAX; i++) {
         free(lane->link.calls[i].tallies.items);
+        buf_free(&lane->link.calls[i].trash);
+    }
 }
 
 static struct lane *enter(struct engine *engine, size_t lane_index, int64_t now_us)

@@ -78,6 +78,20 @@ void settle_include(struct lane *lane, struct mirror *mirror)
     tallies_push(&link_next_call(lane)->tallies, mirror->tally);
 }
 
+/* Moves as many of the keys to delete as fit into the call being assembled. */
+static void take_trash(struct settlement *settlement, struct command *command, struct call *call)
+{
+    struct bytes_reader trash = {buf_str(&settlement->trash), false};
+    while (trash.rest.len && command->key_count < SCRIPT_KEYS_MAX) {
+        struct str name = bytes_read_run(&trash);
+        bytes_add_run(&call->trash, name);
+        buf_add(&command->names, name);
+        command_end_key(command);
+    }
+    buf_drop(&settlement->trash, call->trash.len);
+    settlement->trash_is_urgent &= settlement->trash.len > 0;
+}
+
 void settle_send(struct lane *lane)
 {
     static namer_fn *const namers[] = {name_counter, name_base, name_receipt};
@@ -104,14 +118,7 @@ void settle_send(struct lane *lane)
                        &command->items);
         counter_encode(&mirror->owed, &command->items);
     }
-
-    struct bytes_reader trash = {buf_str(&settlement->trash), false};
-    while (trash.rest.len && command->key_count < SCRIPT_KEYS_MAX) {
-        buf_add(&command->names, bytes_read_run(&trash));
-        command_end_key(command);
-    }
-    buf_drop(&settlement->trash, settlement->trash.len - trash.rest.len);
-    settlement->trash_is_urgent &= settlement->trash.len > 0;
+    take_trash(settlement, command, link_next_call(lane));
     link_send(lane, SCRIPT_SETTLE, lane->engine->now_us + engine_timeout_us(lane->engine));
 }
 
@@ -179,8 +186,13 @@ void settle_delete_counter(struct lane *lane, const struct tally *tally)
     lane->settlement.trash_is_urgent = true;
 }
 
-void settle_abandon(struct lane *lane, struct call *call)
+void settle_abandon(struct lane *lane, struct call *call, bool may_have_run)
 {
+    /* A reset that ran twice would forgive what was spent in between. Receipts expire anyway. */
+    if (!may_have_run && call->trash.len) {
+        buf_add(&lane->settlement.trash, buf_str(&call->trash));
+        lane->settlement.trash_is_urgent = true;
+    }
     for (size_t i = 0; i < call->tallies.count; i++) {
         struct mirror *mirror = call->tallies.items[i]->mirror;
         mirror->settling = false;
@@ -206,6 +218,6 @@ bool settle_apply(struct lane *lane, struct call *call, struct outcome *outcome)
             ledger_note(lane->engine, tally, true);
         }
     }
-    settle_abandon(lane, call);
+    settle_abandon(lane, call, true);
     return true;
 }

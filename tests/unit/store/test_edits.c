@@ -73,6 +73,23 @@ TEST(a_settlement_deferred_under_a_shorter_window_forgets_no_spending)
     assert_true(expiry_ms() >= answer.at_ms + 3600000);
 }
 
+TEST(a_reset_that_redis_did_not_run_is_sent_again)
+{
+    struct error error;
+    set_limit("shared", "window: 1h");
+    rig_start_cluster(2);
+    assert_true(reserve(n1, 1000).allowed);
+    const struct limit *limit = catalog_find(rig.policies.clients, STR("c"))->limits;
+    assert_true(engine_reset(n1->engine, limit, STR(""), true, rig.now_ms, &error));
+    n1->path = RIG_SILENT;
+    rig_run(0);
+    n1->path = RIG_CLEAR;
+    n1->stalled = false;
+    engine_skipped(n1->engine, 0, 0);
+    rig_run(0);
+    assert_true(reserve(n2, 1000).allowed);
+}
+
 TEST(a_value_that_is_no_counter_does_not_stop_debts_being_paid)
 {
     set_limit("shared", "window: 1h");
@@ -104,6 +121,7 @@ int main(void)
         RIG_TEST(a_ticket_from_local_counting_refunds_nothing_in_redis),
         RIG_TEST(a_counter_outlasts_its_fixed_window_once_the_limit_is_strict),
         RIG_TEST(a_settlement_deferred_under_a_shorter_window_forgets_no_spending),
+        RIG_TEST(a_reset_that_redis_did_not_run_is_sent_again),
         RIG_TEST(a_value_that_is_no_counter_does_not_stop_debts_being_paid),
         RIG_TEST(a_value_that_is_no_counter_does_not_stop_a_settlement),
     };
