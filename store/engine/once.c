@@ -16,6 +16,8 @@ enum {
     /* A claim outlasts its visit by this much at most, if the node dies. */
     CLAIM_SLACK_MS = 1000,
     RETRY_MS = 10,
+    /* Answers may not take the room that settlements need while Redis is away. */
+    DEFERRED_ANSWERS_MAX = ENGINE_DEFERRED_MAX / 2,
 };
 
 static int64_t claim_life_ms(const struct engine *engine, const struct visit *visit)
@@ -196,7 +198,8 @@ void once_finish(struct engine *engine, struct visit *visit, const struct decisi
     if (visit->lane && visit->once == ONCE_CLAIMED) {
         struct errand *errand =
             make_errand(ERRAND_REMEMBER, visit, ANSWER_LIFE_MS, buf_str(&value));
-        errand->keep_until_ms = value.len ? engine_now_ms(engine) + ANSWER_LIFE_MS : 0;
+        if (value.len && engine->deferred_count < DEFERRED_ANSWERS_MAX)
+            errand->keep_until_ms = engine_now_ms(engine) + ANSWER_LIFE_MS;
         errand_start(visit->lane, errand);
     }
     buf_free(&value);

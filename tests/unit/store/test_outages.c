@@ -93,6 +93,20 @@ TEST(a_claim_that_is_sent_late_is_still_given_up_within_the_timeout)
     assert_true(given);
 }
 
+TEST(answers_that_wait_for_redis_leave_room_for_settlements)
+{
+    start(1, TOKENS);
+    struct rig_answer first = reserve(n1, 100);
+    set_path(n1, RIG_REFUSED);
+    for (int i = 0; i < ENGINE_DEFERRED_MAX; i++) {
+        char key[16];
+        (void)snprintf(key, sizeof key, "%d", i);
+        struct check_request request = tokens(1001, key);
+        rig_ask(n1, &request);
+    }
+    assert_int_equal(rig_amend(n1, first.ticket, 50), AMEND_DEFERRED);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -100,6 +114,7 @@ int main(void)
         RIG_TEST(a_lease_that_has_run_out_is_not_renewed_in_an_outage),
         RIG_TEST(an_idempotent_check_is_answered_by_its_callers_deadline),
         RIG_TEST(a_claim_that_is_sent_late_is_still_given_up_within_the_timeout),
+        RIG_TEST(answers_that_wait_for_redis_leave_room_for_settlements),
     };
     return cmocka_run_group_tests(tests, rig_group_setup, rig_group_teardown);
 }
