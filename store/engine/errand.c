@@ -198,7 +198,7 @@ static bool is_overdue(struct engine *engine, const struct errand *errand)
 void errand_expire(struct lane *lane)
 {
     for (size_t i = 0; i < lane->link.call_count; i++) {
-        LIST_EACH (link, &lane->link.calls[(lane->link.oldest_call + i) % CALLS_MAX].errands) {
+        LIST_EACH (link, &link_call(&lane->link, i)->errands) {
             struct errand *errand = errand_of(link);
             if (!errand->answer || !is_overdue(lane->engine, errand))
                 continue;

@@ -50,6 +50,12 @@ struct link {
     size_t in_flight[SCRIPT_OPERATION_END];
 };
 
+/* Calls in flight are numbered from the oldest. */
+static inline struct call *link_call(struct link *link, size_t number)
+{
+    return &link->calls[(link->oldest_call + number) % CALLS_MAX];
+}
+
 /* A stretch of Redis's life in which it lost nothing. */
 struct epoch {
     uint64_t id;            /* 0 before the first sync */

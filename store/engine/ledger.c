@@ -212,6 +212,16 @@ void ledger_close(struct engine *engine)
     free(engine->ledger.urgent.items);
 }
 
+/* Those that were deferred may be on their way to Redis again. */
+static void save_errands_again(struct lane *lane, struct list *errands)
+{
+    LIST_EACH (link, errands) {
+        struct errand *errand = CONTAINER_OF(link, struct errand, link);
+        if (errand->saved)
+            ledger_save_errand(lane, errand);
+    }
+}
+
 void engine_rewrite(struct engine *engine)
 {
     assert(engine->host.save);
@@ -220,10 +230,13 @@ void engine_rewrite(struct engine *engine)
     engine->ledger.node_unsaved = true;
     note_drift(engine);
     pauses_save(engine);
-    EACH_LANE (lane, engine)
+    EACH_LANE (lane, engine) {
+        for (size_t i = 0; i < lane->link.call_count; i++)
+            save_errands_again(lane, &link_call(&lane->link, i)->errands);
+        save_errands_again(lane, &lane->errands);
         for (size_t i = 0; i < COUNT_OF(lane->deferred); i++)
-            LIST_EACH (link, &lane->deferred[i])
-                ledger_save_errand(lane, CONTAINER_OF(link, struct errand, link));
+            save_errands_again(lane, &lane->deferred[i]);
+    }
 }
 
 bool engine_is_rewriting(const struct engine *engine)

@@ -32,7 +32,7 @@ struct call *link_next_call(struct lane *lane)
 {
     struct link *link = &lane->link;
     assert(link->call_count < CALLS_MAX);
-    return &link->calls[(link->oldest_call + link->call_count) % CALLS_MAX];
+    return link_call(link, link->call_count);
 }
 
 void link_send(struct lane *lane, enum script_operation operation, int64_t deadline_us)

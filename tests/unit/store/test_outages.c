@@ -107,6 +107,30 @@ TEST(answers_that_wait_for_redis_leave_room_for_settlements)
     assert_int_equal(rig_amend(n1, first.ticket, 50), AMEND_DEFERRED);
 }
 
+TEST(a_settlement_in_flight_survives_a_rewrite_of_the_ledger)
+{
+    start(2, TOKENS);
+    struct rig_answer answer = reserve(n2, 100);
+    set_path(n1, RIG_REFUSED);
+    assert_int_equal(rig_amend(n1, answer.ticket, 600), AMEND_DEFERRED);
+    n1->path = RIG_CLEAR;
+    rig_jump(2000);
+    while (!engine_status(n1->engine).redis.connected)
+        rig_step(n1);
+    n1->path = RIG_SILENT;
+    rig_run(0);
+    assert_int_equal(n1->calls[SCRIPT_ERRANDS], 1);
+
+    n1->ledger.len = 0;
+    engine_rewrite(n1->engine);
+    rig_run(5000);
+    assert_false(engine_is_rewriting(n1->engine));
+    rig_crash(n1);
+    n1->path = RIG_CLEAR;
+    rig_start(n1);
+    assert_int_equal(reserve(n2, 1).remaining, 399);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -115,6 +139,7 @@ int main(void)
         RIG_TEST(an_idempotent_check_is_answered_by_its_callers_deadline),
         RIG_TEST(a_claim_that_is_sent_late_is_still_given_up_within_the_timeout),
         RIG_TEST(answers_that_wait_for_redis_leave_room_for_settlements),
+        RIG_TEST(a_settlement_in_flight_survives_a_rewrite_of_the_ledger),
     };
     return cmocka_run_group_tests(tests, rig_group_setup, rig_group_teardown);
 }
