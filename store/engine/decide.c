@@ -318,6 +318,7 @@ static void spend_share(struct engine *engine, struct lane *lane, const struct c
             engine->table.debtors++;
         }
         counter_charge(&mirror->owed, &tally->meter->timing, engine_now_ms(engine), share->cost);
+        mirror->owed_drain = share->drain;
         mirror->owes_more = true;
         settle_review(&engine->lanes[mirror->lane], mirror);
     }

@@ -72,7 +72,9 @@ static bool load_mirror(struct engine *engine, struct tally *tally, struct bytes
                                                        : tally->meter->tag);
     mirror->epoch = bytes_read(reader, 8);
     mirror->debt_id = bytes_read(reader, 8);
-    mirror->drain = tally->meter->timing.period_ms ? bytes_read(reader, COUNTER_FIELD_SIZE) : 0;
+    bool is_bucket = tally->meter->timing.period_ms;
+    mirror->drain = is_bucket ? bytes_read(reader, COUNTER_FIELD_SIZE) : 0;
+    mirror->owed_drain = is_bucket ? bytes_read(reader, COUNTER_FIELD_SIZE) : 0;
     table->debtors -= mirror->owed.count > 0;
     bool sound = load_counter(&mirror->seen, reader) && load_counter(&mirror->owed, reader);
     table->debtors += mirror->owed.count > 0;

@@ -51,6 +51,7 @@ struct mirror {
     struct counter owed; /* local spending that Redis has not acknowledged */
     uint64_t debt_id;    /* names the receipt for `owed` */
     uint64_t drain;      /* of a bucket, at its last check */
+    uint64_t owed_drain; /* and this node's share of that, when it last spent */
     struct list link;    /* in one of settle.c's lists */
     struct tally *tally;
 };

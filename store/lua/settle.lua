@@ -4,21 +4,40 @@
 --
 -- A debt's witness is its receipt, so it is charged exactly once. Restoring has one witness for all
 -- nodes, the base, so the counter gains the maximum of what they saw, on top of what was charged
--- meanwhile. Once the base has expired, the counter stands in for it, which gives a plain maximum.
+-- since the base was made. Until then, and once it has expired, the counter stands in for it, which
+-- gives a plain maximum.
 
 local BASE_LIFE = 60000
 
--- Adds to `counter` the excess of `claim` over `witness`, `shift` later, and raises the witness.
-local function add_excess(timing, counter, witness, claim, shift)
-  local added = false
+-- The slices by which `claim` exceeds `witness`, stamped `shift` later. Raises the witness.
+local function take_excess(witness, claim, shift)
+  local slices = {}
   for start, slice in pairs(claim) do
     local excess = slice[2] - (witness[start] and witness[start][2] or 0)
     if excess > 0 then
-      add(timing, counter, math.min(slice[1] + shift, now), excess)
-      witness[start], added = slice, true
+      slices[#slices + 1] = {math.min(slice[1] + shift, now), excess}
+      witness[start] = slice
     end
   end
-  return added
+  return slices
+end
+
+local function add_all(timing, counter, slices)
+  for _, slice in ipairs(slices) do
+    add(timing, counter, slice[1], slice[2])
+  end
+end
+
+-- What is left of a debt to a bucket. It drains at the node's share alone, since every other node
+-- may owe as much, and the bucket had only one drain for them all.
+local function undrained(timing, debt, owed_drain)
+  table.sort(debt, function(a, b) return a[1] > b[1] end)
+  local share, sum, level = {period = timing.period, drain = owed_drain}, 0, 0
+  for _, slice in ipairs(debt) do
+    sum = sum + slice[2]
+    level = math.max(level, sum - drained(share, now - slice[1]))
+  end
+  return level
 end
 
 -- A bucket has no slices to compare, so it is restored to the plain maximum.
@@ -41,26 +60,28 @@ local function settle()
   local timings, reply = read_timings(), {heading(DONE)}
   for i = 1, count do
     local key, base_key, receipt_key = 3 * i - 1, 3 * i, 3 * i + 1
-    local timing, seen, owed
-    timing, seen, owed, position = parse('<HHc0Hc0', request, position)
+    local timing, owed_drain, seen, owed
+    timing, owed_drain, seen, owed, position = parse('<HI6Hc0Hc0', request, position)
     timing = timings[timing]
 
     local value = counter_or_nil(stored[key])
     local counter, base = load(timing, value), unfold(timing, stored[base_key] or value)
-    local restored = false
+    local debt = take_excess(unfold(timing, stored[receipt_key]), unfold(timing, owed), shift)
+    local lost = {}
     if timing.drain then
       restore_bucket(timing, counter, seen)
+      add(timing, counter, now, undrained(timing, debt, owed_drain))
     else
-      restored = add_excess(timing, counter, base, unfold(timing, seen), 0)
+      lost = take_excess(base, unfold(timing, seen), 0)
+      add_all(timing, counter, lost)
+      add_all(timing, counter, debt)
     end
-    local charged =
-      add_excess(timing, counter, unfold(timing, stored[receipt_key]), unfold(timing, owed), shift)
 
     reply[i + 1] = save(KEYS[key], timing, counter)
-    if charged then
+    if #debt > 0 then
       call('SET', KEYS[receipt_key], owed, 'PX', timing.life + timing.width)
     end
-    if (restored or charged) and now < began + BASE_LIFE then
+    if #lost + #debt > 0 and now < began + BASE_LIFE then
       local sum, stamp, amount, older = fold(timing, base)
       local witness = sum and pack(HEAD, 0, sum, stamp, amount) .. older or ''
       call('SET', KEYS[base_key], witness, 'PX', began + BASE_LIFE - now)

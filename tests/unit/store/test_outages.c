@@ -131,6 +131,20 @@ TEST(a_settlement_in_flight_survives_a_rewrite_of_the_ledger)
     assert_int_equal(reserve(n2, 1).remaining, 399);
 }
 
+TEST(a_buckets_drain_is_not_counted_once_for_each_node_that_owes)
+{
+    start(3, "c: {limits: [{limit: 3600, window: 1h, algorithm: bucket}]}");
+    rig_set_paths(RIG_REFUSED);
+    rig_run(1000);
+    for (size_t i = 0; i < 3; i++)
+        assert_true(rig_check(&rig.nodes[i], "k", 600).allowed);
+    rig_run(598000);
+    rig_set_paths(RIG_CLEAR);
+    rig_run(2000);
+    /* One bucket would have drained 600 of the 1,800, and the three shares drain 300. */
+    assert_in_range(3600 - rig_peek(n1, "k").remaining, 1200, 1503);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -140,6 +154,7 @@ int main(void)
         RIG_TEST(a_claim_that_is_sent_late_is_still_given_up_within_the_timeout),
         RIG_TEST(answers_that_wait_for_redis_leave_room_for_settlements),
         RIG_TEST(a_settlement_in_flight_survives_a_rewrite_of_the_ledger),
+        RIG_TEST(a_buckets_drain_is_not_counted_once_for_each_node_that_owes),
     };
     return cmocka_run_group_tests(tests, rig_group_setup, rig_group_teardown);
 }
