@@ -228,15 +228,21 @@ bool line_join(struct engine *engine, struct visit *visit)
     visit_terms(engine, visit, &terms);
     struct str client = visit->client->name;
     struct line *line = NULL;
+    bool undivided = false;
     for (size_t i = 0; i < terms.charge_count; i++) {
         const struct check_charge *term = &terms.charges[i];
         if (term->cost > rule_capacity(&term->limit->rule, term->size))
             return false; /* no wait can help, as an attempt will say */
         if (!line && term->key.len)
             line = find(engine, client, term->limit->per, term->key);
+        undivided |= !term->key.len;
     }
-    if (!line && !(line = find(engine, client, STR(""), STR(""))))
-        return false;
+    if (!line) {
+        /* The client's line waits for an undivided limit, or else for what stops every check. */
+        line = find(engine, client, STR(""), STR(""));
+        if (!line || (line->standing.limit && !undivided))
+            return false;
+    }
 
     int64_t ready_us = earliest_us(line, visit);
     if (ready_us > visit->wait_until_us && !line->hopeful)
