@@ -124,7 +124,7 @@ bool visit_accepts(struct engine *engine, const struct check *check,
         return true; /* it is visit_refuse()'s */
     visit->busy = false;
     bool waits = line_hear(engine, check, decision);
-    if (visit->cancelled && !decision->allowed) {
+    if (visit->cancelled && decision->reason != REASON_NONE) {
         visit_fail(engine, visit, FAULT_CANCELLED);
         return false;
     }

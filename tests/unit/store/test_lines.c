@@ -28,10 +28,22 @@ TEST(a_check_does_not_wait_in_line_for_a_limit_that_its_plan_lifts)
     assert_true(answers[2].allowed);
 }
 
+TEST(a_shadow_clients_cancelled_check_is_not_recorded_as_paused)
+{
+    rig_set_policies("c: {shadow: true, limits: [{limit: 1, window: 1m}]}");
+    rig_start_cluster(1);
+    struct rig_answer answer;
+    rig_submit_request(n1, &(struct check_request){.wait_ms = 1000}, &answer);
+    engine_cancel(n1->engine, &answer);
+    rig_run(0);
+    assert_int_equal(answer.fault, FAULT_CANCELLED);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         RIG_TEST(a_check_does_not_wait_in_line_for_a_limit_that_its_plan_lifts),
+        RIG_TEST(a_shadow_clients_cancelled_check_is_not_recorded_as_paused),
     };
     return cmocka_run_group_tests(tests, rig_group_setup, rig_group_teardown);
 }
