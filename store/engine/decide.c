@@ -96,6 +96,14 @@ static bool exceeds_a_limit(const struct check *check)
     return false;
 }
 
+static bool is_advisory(const struct check *check)
+{
+    for (size_t i = 0; i < check->charge_count; i++)
+        if (!check->charges[i].advisory)
+            return false;
+    return true;
+}
+
 /* Fills in why the check is refused, and the limit that it must wait longest for. */
 static void explain(struct decision *decision, const struct check *check,
                     const struct finding *findings)
@@ -368,6 +376,8 @@ void decide_without_redis(struct engine *engine, struct check *check)
         return;
     if (!check->client->fail_closed)
         decide_locally(engine, check);
+    else if (is_advisory(check))
+        decide_unlimited(engine, check);
     else if (exceeds_a_limit(check))
         deliver_uncounted(engine, check, REASON_COST_EXCEEDS_LIMIT, 0);
     else

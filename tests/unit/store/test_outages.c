@@ -145,6 +145,28 @@ TEST(a_buckets_drain_is_not_counted_once_for_each_node_that_owes)
     assert_in_range(3600 - rig_peek(n1, "k").remaining, 1200, 1503);
 }
 
+static void expect_uncounted(void *given, const struct decision *decision)
+{
+    assert_true(decision->allowed);
+    assert_int_equal(decision->source, SOURCE_NONE);
+    *(bool *)given = true;
+}
+
+TEST(advisory_limits_refuse_nothing_even_for_a_fail_closed_client)
+{
+    start(1, "c: {on_outage: closed, limits: [{limit: 10, window: 1h}]}");
+    set_path(n1, RIG_REFUSED);
+    const struct client *client = catalog_find(rig.policies.clients, STR("c"));
+    struct check_terms terms = {
+        .charge_count = 1,
+        .charges = {{.limit = client->limits, .size = 10, .cost = 1, .advisory = true}},
+    };
+    bool given = false;
+    engine_submit_terms(n1->engine, client, &(struct check_request){0}, &terms, expect_uncounted,
+                        &given, rig_clock_us(n1), &(struct error){0});
+    assert_true(given);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -155,6 +177,7 @@ int main(void)
         RIG_TEST(answers_that_wait_for_redis_leave_room_for_settlements),
         RIG_TEST(a_settlement_in_flight_survives_a_rewrite_of_the_ledger),
         RIG_TEST(a_buckets_drain_is_not_counted_once_for_each_node_that_owes),
+        RIG_TEST(advisory_limits_refuse_nothing_even_for_a_fail_closed_client),
     };
     return cmocka_run_group_tests(tests, rig_group_setup, rig_group_teardown);
 }
