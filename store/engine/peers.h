@@ -52,6 +52,7 @@ struct peer {
     char address[ROSTER_ADDRESS_MAX + 1];
     int64_t silent_ms;
     bool live;     /* gossip hears it */
+    bool guards;   /* as gossip last said */
     bool presumed; /* live before this node restarted */
     bool forgotten;
     struct signature signatures[];
@@ -113,7 +114,7 @@ void roster_offer(struct roster *roster, size_t lane, struct buf *out);
 void roster_offers_taken(struct roster *roster, size_t lane);
 /* Takes in the whole register: names and entries by turns. */
 void roster_read(struct roster *roster, size_t lane, const struct str *fields, size_t count,
-                 int64_t redis_ms);
+                 int64_t began_ms, int64_t redis_ms);
 
 /* For each peer: its name (a run) silent_ms[4] live[1], and a count[1] of entries. */
 void roster_save(const struct roster *roster, struct buf *out);

@@ -112,7 +112,7 @@ static void read_entry(struct roster *roster, size_t lane, struct str name,
 }
 
 void roster_read(struct roster *roster, size_t lane, const struct str *fields, size_t count,
-                 int64_t redis_ms)
+                 int64_t began_ms, int64_t redis_ms)
 {
     EACH_PEER (peer, roster)
         peer->signatures[lane].registered = false;
@@ -126,6 +126,12 @@ void roster_read(struct roster *roster, size_t lane, const struct str *fields, s
         if (signature->claim == CLAIM_ASKED) {
             signature->claim = CLAIM_NONE;
             signature->admitted_ms = redis_ms;
+            roster->changes++;
+        }
+        /* A running peer's entry may have been rewound to before its last admission. */
+        if (peer->live && peer->guards && signature->heard_ms &&
+            signature->admitted_ms < began_ms && signature->restored != roster->lanes[lane].epoch) {
+            signature->admitted_ms = began_ms;
             roster->changes++;
         }
     }

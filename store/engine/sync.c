@@ -218,7 +218,7 @@ bool sync_apply(struct lane *lane, struct outcome *outcome)
         begin_epoch(lane, id, MAX(outcome->redis_ms - began_ms, 0), began_ms);
     learn_pauses(lane, heading);
     if (sync->reading)
-        roster_read(&engine->roster, lane->index, outcome->items, outcome->item_count,
+        roster_read(&engine->roster, lane->index, outcome->items, outcome->item_count, began_ms,
                     outcome->redis_ms);
     if (lane->epoch.alone &&
         (sync->accompanied || engine_now_ms(engine) >= lane->epoch.quiet_until_ms)) {

@@ -320,6 +320,7 @@ TEST(a_node_that_left_having_admitted_nothing_is_not_awaited)
     rig_run(0);
     assert_true(engine_has_left(n2->engine));
     rig_crash(n2);
+    rig_gossip();
     rig_run(1000);
     rig_flush_redis();
     rig_run(3500);
