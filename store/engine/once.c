@@ -49,6 +49,8 @@ void once_init(struct engine *engine, struct visit *visit, const struct check_te
     visit->lane =
         intake_lane(engine, visit->client, terms->charge_count ? terms->charges[0].key : STR(""));
     visit->claim_until_us = MAX(visit->wait_until_us, engine->now_us + engine_timeout_us(engine));
+    if (request->deadline_ms)
+        visit->claim_until_us = MIN(visit->claim_until_us, request->deadline_ms * US_PER_MS);
 }
 
 static void begin_value(struct buf *value, char kind, const struct visit *visit)
@@ -128,6 +130,8 @@ static void meet(struct engine *engine, struct visit *visit, struct str value)
         .costs = visit->costs,
         .replayed = true,
     };
+    int64_t retry_us = MIN(engine->now_us + (int64_t)RETRY_MS * US_PER_MS, visit->claim_until_us);
+    visit->has_twin = true;
     if (bytes_read(&reader, 8) != visit->fingerprint)
         visit_fail(engine, visit, FAULT_KEY_REUSED);
     else if (answered && decode_answer(&decision, &reader))
@@ -135,7 +139,7 @@ static void meet(struct engine *engine, struct visit *visit, struct str value)
     else if (answered || engine->now_us >= visit->claim_until_us)
         visit_fail(engine, visit, FAULT_IN_PROGRESS);
     else
-        alarm_set(&engine->alarms, &visit->alarm, engine->now_us + (int64_t)RETRY_MS * US_PER_MS);
+        alarm_set(&engine->alarms, &visit->alarm, retry_us);
 }
 
 static void on_claim_answered(struct lane *lane, struct errand *errand, const struct str *reply)
@@ -144,6 +148,10 @@ static void on_claim_answered(struct lane *lane, struct errand *errand, const st
     visit->busy = false;
     if (reply && reply->len) {
         meet(lane->engine, visit, *reply);
+        return;
+    }
+    if (!reply && visit->has_twin && lane->engine->now_us >= visit->claim_until_us) {
+        visit_fail(lane->engine, visit, FAULT_IN_PROGRESS);
         return;
     }
     /* The claim and the check share one timeout. */
@@ -171,8 +179,7 @@ void once_claim(struct engine *engine, struct visit *visit)
         struct errand *errand = make_errand(ERRAND_CLAIM, visit, life_ms, buf_str(&claim));
         errand->answer = on_claim_answered;
         errand->context = visit;
-        if (visit->request.deadline_ms)
-            errand->deadline_us = visit->request.deadline_ms * US_PER_MS;
+        errand->deadline_us = visit->claim_until_us;
         visit->once = ONCE_CLAIMED_HERE;
         visit->busy = true;
         errand_start(visit->lane, errand);

@@ -32,6 +32,7 @@ struct visit {
     uint8_t digest[MEMO_ID_SIZE];
     uint64_t fingerprint;
     int64_t claim_until_us;
+    bool has_twin; /* it has met another's claim */
 
     char text[];
 };

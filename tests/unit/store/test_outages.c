@@ -167,6 +167,21 @@ TEST(advisory_limits_refuse_nothing_even_for_a_fail_closed_client)
     assert_true(given);
 }
 
+TEST(a_retry_whose_twin_is_undecided_fails_by_its_deadline_and_is_not_charged)
+{
+    start(2, "c: {limits: [{limit: 1000, window: 1m, unit: tokens, algorithm: strict}]}");
+    assert_true(reserve(n2, 1000).allowed);
+    static struct rig_answer first;
+    struct check_request request = tokens(1, "order");
+    request.wait_ms = 90000;
+    rig_submit_request(n2, &request, &first);
+    rig_run(0);
+
+    request.deadline_ms = rig.now_ms + 25;
+    assert_int_equal(rig_ask(n1, &request).fault, FAULT_IN_PROGRESS);
+    assert_int_equal(rig.now_ms, request.deadline_ms);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -178,6 +193,7 @@ int main(void)
         RIG_TEST(a_settlement_in_flight_survives_a_rewrite_of_the_ledger),
         RIG_TEST(a_buckets_drain_is_not_counted_once_for_each_node_that_owes),
         RIG_TEST(advisory_limits_refuse_nothing_even_for_a_fail_closed_client),
+        RIG_TEST(a_retry_whose_twin_is_undecided_fails_by_its_deadline_and_is_not_charged),
     };
     return cmocka_run_group_tests(tests, rig_group_setup, rig_group_teardown);
 }
