@@ -162,6 +162,13 @@ static void start_rewrite(struct ledger_file *file)
     engine_rewrite(file->engine);
 }
 
+/* A counter can take more room on disk than in the table, so that is no measure by itself. */
+static bool has_grown(const struct ledger_file *file)
+{
+    return file->size > MAX(2 * file->whole_size, REWRITE_SIZE_MIN) &&
+           file->size > engine_status(file->engine).table.bytes;
+}
+
 void ledger_file_turn(struct ledger_file *file, int64_t now_ms)
 {
     if (now_ms < file->chores_due_ms || file->job)
@@ -174,9 +181,8 @@ void ledger_file_turn(struct ledger_file *file, int64_t now_ms)
         if (file->failing)
             log_info("%s is being written again", file->path);
         file->rewriting = file->failing = false;
-    } else if (idle &&
-               (file->has_old || file->failing ||
-                file->size > MAX(engine_status(file->engine).table.bytes, REWRITE_SIZE_MIN))) {
+        file->whole_size = file->size;
+    } else if (idle && (file->has_old || file->failing || has_grown(file))) {
         start_rewrite(file);
     }
     if (file->fd >= 0 && (file->unsynced || rewritten))

@@ -1,8 +1,9 @@
 /* The engine's ledger on disk: its pages, each in a frame, appended to STATE_DIR/ledger.
  *
- * When the file outgrows the table, it becomes ledger.old, the engine saves everything again into a
- * new one, and the old one is deleted. The disk is synced every second, off the event loop. While
- * writes fail, pages are dropped, and everything is saved again once they succeed. */
+ * When the file has outgrown the table and doubled since it was last rewritten, it becomes
+ * ledger.old, the engine saves everything again into a new one, and the old one is deleted. The
+ * disk is synced every second, off the event loop. While writes fail, pages are dropped, and
+ * everything is saved again once they succeed. */
 #pragma once
 
 #include <uv.h>
@@ -16,6 +17,7 @@ struct ledger_file {
     char *path, *old_path;
     int fd;
     size_t size;
+    size_t whole_size; /* after the last rewrite */
     struct buf frame;
     bool has_old; /* the current file is not yet whole */
     bool unsynced;
