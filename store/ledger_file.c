@@ -21,7 +21,7 @@ struct sync_job {
     struct ledger_file *file; /* NULL once that is closed */
     int fd;
     char *obsolete_path; /* to delete after the sync; may be NULL */
-    bool synced;
+    int failure;         /* an errno, or 0 */
 };
 
 static bool replay_frames(struct engine *engine, const char *path, struct str rest,
@@ -117,9 +117,9 @@ void ledger_file_append(struct ledger_file *file, struct str page)
 static void run_sync(uv_work_t *work)
 {
     struct sync_job *job = CONTAINER_OF(work, struct sync_job, work);
-    job->synced = fdatasync(job->fd) == 0;
+    job->failure = fdatasync(job->fd) == 0 ? 0 : errno;
     close(job->fd);
-    if (job->synced && job->obsolete_path)
+    if (!job->failure && job->obsolete_path)
         unlink(job->obsolete_path);
 }
 
@@ -129,7 +129,10 @@ static void end_sync(uv_work_t *work, int status)
     struct sync_job *job = CONTAINER_OF(work, struct sync_job, work);
     if (job->file) {
         job->file->job = NULL;
-        if (job->synced && job->obsolete_path)
+        errno = job->failure;
+        if (job->failure)
+            note_failure(job->file);
+        else if (job->obsolete_path)
             job->file->has_old = false;
     }
     free(job->obsolete_path);

@@ -98,12 +98,31 @@ TEST(a_ledger_that_is_larger_than_the_table_is_not_rewritten_over_and_over)
     assert_int_equal(rewrites, 1);
 }
 
+TEST(a_sync_that_fails_is_reported_and_everything_is_saved_again)
+{
+    char *path = file_path(fixture.directory, "ledger");
+    assert_int_equal(symlink("/dev/null", path), 0); /* which takes writes, but no sync */
+    free(path);
+    open_ledger();
+    bool reported = false;
+    size_t rewrites = 0;
+    for (int64_t end_us = fixture.now_us + 12000000; fixture.now_us < end_us;) {
+        rewrites += take_turn();
+        reported |= fixture.file.failing;
+    }
+    assert_true(reported);
+    assert_int_equal(rewrites, 1);
+    assert_false(fixture.file.failing);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test_setup_teardown(
             a_ledger_that_is_larger_than_the_table_is_not_rewritten_over_and_over, set_up,
             tear_down),
+        cmocka_unit_test_setup_teardown(a_sync_that_fails_is_reported_and_everything_is_saved_again,
+                                        set_up, tear_down),
     };
     log_set_level(LOG_LEVEL_OFF);
     int failures = cmocka_run_group_tests(tests, NULL, NULL);
