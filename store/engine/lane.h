@@ -61,16 +61,15 @@ struct epoch {
     uint64_t id;            /* 0 before the first sync */
     uint64_t restored;      /* the last one to which this node restored its fail-closed counters */
     int64_t quiet_until_ms; /* on the node's clock */
-    bool alone;          /* that quiet is a newcomer's, and ends once it has asked about a peer */
-    int64_t admitted_ms; /* this node's last admission of a fail-closed check */
+    bool is_first;          /* for this node, so that quiet is no sign of a loss */
+    int64_t admitted_ms;    /* this node's last admission of a fail-closed check */
 };
 
 struct sync {
     int64_t due_us, read_due_us;
-    int64_t sent_us;  /* of the last one that was answered */
-    bool reading;     /* the call in flight asked for the register */
-    bool accompanied; /* and gossip heard a peer when it was sent */
-    bool returning;   /* from an absence, during which Redis may have been rewound */
+    int64_t sent_us; /* of the last one that was answered */
+    bool reading;    /* the call in flight asked for the register */
+    bool returning;  /* from an absence, during which Redis may have been rewound */
     bool signing_off, signed_off;
     bool holding; /* as last logged */
     char eviction_policy[32];

@@ -21,7 +21,6 @@ enum {
      * after the epoch begins, and is then awaited like any other. */
     QUIET_MS = PROBE_INTERVAL_MS + 200,
     WAITING_HEARTBEAT_MS = 100,
-    ALONE_HEARTBEAT_MS = 10,
     /* A large cluster reads the register less often, so that Redis's load grows only linearly. */
     READ_MS_PER_NODE = 10,
 };
@@ -62,13 +61,10 @@ static void send_sync(struct lane *lane)
 {
     struct engine *engine = lane->engine;
     struct sync *sync = &lane->sync;
-    int64_t interval_ms = !sync_holds_any(lane) ? HEARTBEAT_MS
-                          : lane->epoch.alone   ? ALONE_HEARTBEAT_MS
-                                                : WAITING_HEARTBEAT_MS;
+    int64_t interval_ms = sync_holds_any(lane) ? WAITING_HEARTBEAT_MS : HEARTBEAT_MS;
     sync->due_us = engine->now_us + interval_ms * US_PER_MS;
-    sync->accompanied = engine->roster.count.live > 1;
     sync->reading = lane->link.state == LINK_GREETING || roster_wants_sync(lane) ||
-                    lane->epoch.alone || engine->now_us >= sync->read_due_us;
+                    engine->now_us >= sync->read_due_us;
     if (sync->reading)
         sync->read_due_us =
             engine->now_us + (int64_t)engine->roster.peers.count * READ_MS_PER_NODE * US_PER_MS;
@@ -110,11 +106,11 @@ static void review(struct lane *lane)
         sync->signing_off = true;
         sync->due_us = 0;
     }
-    if (roster_wants_sync(lane) || pauses_want_sync(lane) ||
-        (epoch->alone && engine->roster.count.live > 1))
+    if (roster_wants_sync(lane) || pauses_want_sync(lane))
         sync->due_us = 0;
 
-    bool holding = !epoch->alone && sync_holds_any(lane);
+    bool starting = epoch->is_first && engine_now_ms(engine) < epoch->quiet_until_ms;
+    bool holding = !starting && sync_holds_any(lane);
     if (holding && !sync->holding)
         log_warn("%s: fail-closed clients are refused until every node has restored its counts; "
                  "`sentinel status` names those awaited, and `sentinel forget` drops a dead one",
@@ -156,9 +152,10 @@ static void begin_epoch(struct lane *lane, uint64_t id, int64_t age_ms, int64_t 
     } else {
         epoch->restored = id;
     }
-    /* A newcomer cannot tell a new cluster from one whose Redis has just come back empty. */
-    epoch->alone = !epoch->id && (engine->options.joins || engine->options.min_nodes > 1);
-    if (epoch->id || epoch->alone)
+    /* A newcomer cannot tell a new cluster from one whose Redis has just come back empty. Hearing
+     * peers does not settle it, since they may be newcomers too. */
+    epoch->is_first = !epoch->id;
+    if (!epoch->is_first || engine->options.joins || engine->options.min_nodes > 1)
         epoch->quiet_until_ms = engine_now_ms(engine) - age_ms + QUIET_MS;
     epoch->id = id;
     engine->ledger.node_unsaved = true;
@@ -220,10 +217,5 @@ bool sync_apply(struct lane *lane, struct outcome *outcome)
     if (sync->reading)
         roster_read(&engine->roster, lane->index, outcome->items, outcome->item_count, began_ms,
                     outcome->redis_ms);
-    if (lane->epoch.alone &&
-        (sync->accompanied || engine_now_ms(engine) >= lane->epoch.quiet_until_ms)) {
-        lane->epoch.alone = false;
-        lane->epoch.quiet_until_ms = 0;
-    }
     return true;
 }

@@ -258,14 +258,16 @@ TEST(a_newcomer_does_not_take_an_emptied_redis_for_a_new_cluster)
     assert_int_equal(rig_spend(n2, "k", 100), 10);
 }
 
-TEST(a_new_cluster_serves_as_soon_as_its_nodes_have_met)
+TEST(newcomers_that_hear_only_each_other_still_wait_for_any_older_node)
 {
     rig.joins = true;
     rig_set_policies(CLOSED);
     rig_start(n1);
     rig_start(n2);
     rig_gossip();
-    rig_run(0);
+    rig_run(2100);
+    assert_int_equal(rig_check(n1, "k", 1).reason, REASON_STORE_UNAVAILABLE);
+    rig_run(100);
     assert_true(rig_check(n1, "k", 1).allowed && rig_check(n2, "k", 1).allowed);
 }
 
@@ -345,7 +347,7 @@ int main(void)
         RIG_TEST(fail_closed_clients_wait_for_a_node_that_is_cut_off),
         RIG_TEST(a_newcomer_waits_for_peers_that_it_knows_only_from_gossip),
         RIG_TEST(a_newcomer_does_not_take_an_emptied_redis_for_a_new_cluster),
-        RIG_TEST(a_new_cluster_serves_as_soon_as_its_nodes_have_met),
+        RIG_TEST(newcomers_that_hear_only_each_other_still_wait_for_any_older_node),
         RIG_TEST(a_second_loss_soon_after_the_first_counts_nothing_twice),
         RIG_TEST(forgetting_a_dead_node_on_one_node_ends_the_wait_on_all),
         RIG_TEST(the_wait_for_a_dead_node_ends_with_the_window),
