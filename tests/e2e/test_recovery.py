@@ -23,6 +23,7 @@ def start_cluster(nodes, redis, count=3):
     cluster = nodes.start_many(count, POLICIES, redis=redis.url, gossip=True)
     for node in cluster:
         wait_until(lambda: node.status()["cluster"]["live"] == count, "the nodes to meet")
+        wait_until(lambda: not node.status()["recovery"]["holding_closed"], "the quiet start")
     return cluster
 
 
