@@ -134,6 +134,7 @@ static bool has_news(const struct membership *membership)
 static void on_member(void *context, const struct member *member, enum member_state was,
                       int64_t now_ms)
 {
+    (void)now_ms;
     const struct membership *membership = context;
     struct roster *roster = engine_roster(membership->engine);
     struct str name = str_from(member->name);
@@ -147,11 +148,11 @@ static void on_member(void *context, const struct member *member, enum member_st
         /* If it cannot be read, the safe guess is that the peer must be waited for. */
         struct node_report report;
         bool guards = !read_report(membership, member, &report) || report.guards;
-        roster_hear(roster, name, str_from(member->address), live, guards, now_ms);
+        roster_hear(roster, name, str_from(member->address), live, guards);
     }
     /* The roster rightly refuses if it never had the name, or if Redis still hears from it. */
     if (member->state == MEMBER_FORGOTTEN)
-        roster_forget(roster, name, now_ms, &(struct error){0});
+        roster_forget(roster, name, &(struct error){0});
 }
 
 struct membership *membership_new(const char *name, struct engine *engine, struct gossip *gossip)
@@ -201,7 +202,7 @@ void membership_turn(struct membership *membership, const struct node_facts *fac
 bool membership_forget(struct membership *membership, struct str name, int64_t now_ms,
                        struct error *error)
 {
-    if (!roster_forget(engine_roster(membership->engine), name, now_ms, error))
+    if (!roster_forget(engine_roster(membership->engine), name, error))
         return false;
     if (membership->gossip)
         gossip_forget(membership->gossip, name, now_ms);

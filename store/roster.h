@@ -14,12 +14,12 @@ struct roster;
 
 /* Gossip's news of a peer: whether this node hears it (a suspect still counts), where, and the
  * `recovery.guards` of that peer's engine_status(). */
-void roster_hear(struct roster *roster, struct str name, struct str address, bool live, bool guards,
-                 int64_t now_ms);
+void roster_hear(struct roster *roster, struct str name, struct str address, bool live,
+                 bool guards);
 
 /* Drops a peer at an operator's word, here and through Redis on every other node. Refused if the
  * name is unknown, is this node's, or belongs to a node that is still heard from. */
-bool roster_forget(struct roster *roster, struct str name, int64_t now_ms, struct error *error);
+bool roster_forget(struct roster *roster, struct str name, struct error *error);
 
 struct roster_entry {
     const char *name;

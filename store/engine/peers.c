@@ -101,10 +101,8 @@ void roster_mark_heard(struct roster *roster, struct peer *peer)
     peer->silent_ms = 0;
 }
 
-void roster_hear(struct roster *roster, struct str name, struct str address, bool live, bool guards,
-                 int64_t now_ms)
+void roster_hear(struct roster *roster, struct str name, struct str address, bool live, bool guards)
 {
-    (void)now_ms;
     struct peer *peer = roster_enrol(roster, name, address);
     if (!peer)
         return;
@@ -124,9 +122,8 @@ void roster_hear(struct roster *roster, struct str name, struct str address, boo
     roster_recount(roster);
 }
 
-bool roster_forget(struct roster *roster, struct str name, int64_t now_ms, struct error *error)
+bool roster_forget(struct roster *roster, struct str name, struct error *error)
 {
-    (void)now_ms;
     struct peer *peer = map_get(&roster->peers, name);
     if (str_equal(name, str_from(roster->own_name)))
         return error_set(error, "%.*s is this node, and is running", STR_ARG(name));

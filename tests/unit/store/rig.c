@@ -176,8 +176,7 @@ void rig_gossip(void)
     EACH_RUNNING (node) {
         for (struct rig_node *peer = rig.nodes; peer < rig.nodes + RIG_NODES_MAX; peer++)
             roster_hear(engine_roster(node->engine), str_from(peer->name), STR(""), peer->engine,
-                        peer->engine && engine_status(peer->engine).recovery.guards,
-                        rig_clock_us(node) / 1000);
+                        peer->engine && engine_status(peer->engine).recovery.guards);
     }
 }
 

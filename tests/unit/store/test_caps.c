@@ -139,8 +139,7 @@ TEST(a_full_roster_counts_no_more_and_still_gives_a_share)
     rig.has_redis = false;
     start("c: {limits: [{limit: 5, window: 1m}]}");
     for (size_t i = 0; i <= ROSTER_PEERS_MAX; i++)
-        roster_hear(engine_roster(node->engine), str_from(name_of(i).text), STR(""), true, false,
-                    rig.now_ms);
+        roster_hear(engine_roster(node->engine), str_from(name_of(i).text), STR(""), true, false);
     assert_int_equal(engine_status(node->engine).cluster.roster, ROSTER_PEERS_MAX + 1);
     assert_int_equal(rig_spend(node, "k", 3), 1);
 }

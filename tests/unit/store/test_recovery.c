@@ -299,8 +299,8 @@ TEST(forgetting_a_dead_node_on_one_node_ends_the_wait_on_all)
 {
     struct error error;
     lose_a_node_and_then_redis();
-    assert_false(roster_forget(engine_roster(n1->engine), STR("n2"), rig.now_ms, &error));
-    assert_true(roster_forget(engine_roster(n1->engine), STR("n3"), rig.now_ms, &error));
+    assert_false(roster_forget(engine_roster(n1->engine), STR("n2"), &error));
+    assert_true(roster_forget(engine_roster(n1->engine), STR("n3"), &error));
     rig_run(1000);
     assert_int_equal(rig_spend(n2, "k", 100), 90);
     assert_int_equal(engine_status(n2->engine).cluster.roster, 2);
