@@ -275,7 +275,7 @@ void batch_expire(struct engine *engine)
     engine->expiry_due_us = CLOCK_NEVER;
     EACH_LANE (lane, engine) {
         for (size_t i = 0; i < lane->link.call_count; i++) {
-            LIST_EACH (link, &lane->link.calls[(lane->link.oldest_call + i) % CALLS_MAX].checks) {
+            LIST_EACH (link, &link_call(&lane->link, i)->checks) {
                 if (check_of(link)->done && is_overdue(engine, check_of(link)))
                     decide_without_redis(engine, check_of(link));
             }

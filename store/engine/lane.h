@@ -7,9 +7,9 @@
  *     sync.c      the call that finds the epoch, the other nodes and the pauses
  *     errand.c    the call that carries small jobs for tickets and idempotency keys
  *
- * Each *_tick() does what is due, and returns when it next needs to run. Each *_apply() takes in a
- * reply, or returns false, having changed nothing, if that is malformed. Each *_abandon() takes
- * back a call that has no outcome. */
+ * Each *_tick() does what is due; a time that it returns is when it next needs to run. Each
+ * *_apply() takes in a reply, or returns false, having changed nothing, if that is malformed. Each
+ * *_abandon() takes back a call that has no outcome. */
 #pragma once
 
 #include "base/bytes.h"

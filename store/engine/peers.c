@@ -189,11 +189,11 @@ static struct peer *find_obsolete(const struct roster *roster)
     return NULL;
 }
 
-void roster_tick(struct roster *roster, int64_t now_ms, int64_t redis_ms, bool counts,
+void roster_tick(struct roster *roster, int64_t now_ms, int64_t redis_ms, bool witnessed,
                  int64_t closed_lifetime_ms)
 {
     /* A longer gap means that this node was not running, and so was not listening. */
-    int64_t elapsed_ms = counts ? MIN(now_ms - roster->aged_ms, 2 * HEARTBEAT_MS) : 0;
+    int64_t elapsed_ms = witnessed ? MIN(now_ms - roster->aged_ms, 2 * HEARTBEAT_MS) : 0;
     roster->aged_ms = now_ms;
     roster->redis_ms = redis_ms;
     roster->closed_lifetime_ms = closed_lifetime_ms;

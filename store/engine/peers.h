@@ -99,9 +99,9 @@ void roster_revise(struct roster *roster);
 /* Call after any change. */
 void roster_recount(struct roster *roster);
 
-/* Ages the peers that are silent. `counts` is whether their silence since the last call tells
- * anything: it does not while Redis is away. */
-void roster_tick(struct roster *roster, int64_t now_ms, int64_t redis_ms, bool counts,
+/* Ages the peers that are silent. Their silence since the last call tells nothing unless it was
+ * `witnessed`, which it is not while Redis is away. */
+void roster_tick(struct roster *roster, int64_t now_ms, int64_t redis_ms, bool witnessed,
                  int64_t closed_lifetime_ms);
 
 /* The rest is in register.c. */
