@@ -24,6 +24,10 @@ static int run(int argc, char **argv)
         return command_explore(argc, argv);
     if (!strcmp(name, "gossip"))
         return command_gossip(argc, argv);
+    if (!strcmp(name, "--version")) {
+        (void)puts("sentinel-sim " SENTINEL_VERSION);
+        return EXIT_SUCCESS;
+    }
     bool wants_help = !strcmp(name, "--help") || !strcmp(name, "-h") || !strcmp(name, "help");
     if (argc && !wants_help)
         return command_fail(EXIT_USAGE, "unknown command \"%s\"\nTry 'sentinel-sim --help'.", name);
