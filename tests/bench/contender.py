@@ -7,7 +7,7 @@ import os
 import subprocess
 import time
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 import psutil
@@ -85,7 +85,7 @@ class Contender:
 
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
-        self.admitted = self.refused = 0
+        self.admitted = self.refused = self.warm_keys = 0
 
     def request(self) -> str:
         return f"GET /check?key={self.settings.job.key} HTTP/1.1\r\nHost: bench\r\n\r\n"
@@ -99,7 +99,7 @@ class Contender:
         return {}
 
     def verify_run(self) -> None:
-        """After each run: fails unless all that was admitted was counted."""
+        """After each case: fails unless all that was admitted was counted."""
 
     def verify_end(self) -> None:
         """After the last run: checks that cost too much to repeat, or that use the limiter up."""
@@ -134,8 +134,11 @@ class Contender:
 
     def warm_up(self, workload: Workload) -> None:
         """Creates every counter and warms any JIT, so that no contender is measured cold."""
-        requests = max(workload.keys, 100_000) // self.settings.job.batch
-        self.send(replace(workload, connections=64, depth=4, rate=0), requests=requests)
+        if workload.keys <= self.warm_keys:
+            return
+        self.warm_keys = workload.keys
+        requests = max(workload.keys, 50_000) // self.settings.job.batch
+        self.send(Workload("warm-up", workload.keys, 64, 4), requests=requests)
         self.settle()
 
     def cpu_times_s(self) -> Figures:
@@ -147,7 +150,6 @@ class Contender:
         at_last_answer = self.cpu_times_s()
         figures |= self.settle()
         after = self.cpu_times_s()
-        self.verify_run()
 
         # Under lasting load, the work that was put off would compete with checks for the cores.
         deferred_s = (sum(after.values()) - sum(at_last_answer.values())) / CORES

@@ -134,6 +134,8 @@ static bool open_connection(struct connection *connection, const struct endpoint
     struct epoll_event event = {.events = EPOLLIN, .data.ptr = connection};
     if (fd < 0 || connect(fd, (struct sockaddr *)&address, sizeof address) ||
         setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int)) ||
+        /* The cheapest, where the default may pace each packet with a timer. */
+        setsockopt(fd, IPPROTO_TCP, TCP_CONGESTION, "reno", sizeof "reno") ||
         epoll_ctl(poller, EPOLL_CTL_ADD, fd, &event))
         return error_system(error, "cannot connect to %s", endpoint_format(server).text);
     return true;

@@ -1,9 +1,8 @@
 """Measures Sentinel beside other limiters on this machine, and prints Markdown tables.
 
-In each round, every contender in turn starts afresh, is warmed up, runs each workload, and is
-stopped, so that nothing else runs beside it. The order is reversed from one round to the next. The
-benchmark fails if a contender admitted anything that it did not count. Most variations need a start
-of their own, so there the rounds follow one another on one start.
+All contenders are started and warmed up, and then take short turns at each case, in an order that is
+reversed from one round to the next. A shared machine's speed drifts by a third within seconds, so a
+ratio is taken within each round. The benchmark fails if a contender did not count what it answered.
 """
 
 import argparse
@@ -25,44 +24,53 @@ import dashboard
 import outbound
 import report
 from contender import CORES, Contender, Figures, Settings, is_of
-from multiplexed import Envoy, Grpc
 from fronted import ForwardAuth, OverTls
+from multiplexed import Envoy, Grpc
 from ours import Sentinel
 from rivals import Flexible, LimitReq, NginxLua, StickTable
 from sharded import Sharded
-from workloads import VARIATIONS, WORKLOADS, Job
+from workloads import VARIATIONS, WORKLOADS, Job, Workload
 
 from harness import ROOT, exit_on_signals
 
-CONTENDERS: dict[str, Callable[[contextlib.ExitStack, Settings], Contender]] = {
-    "sentinel-get": Sentinel,
-    "nginx-lua-x1": partial(NginxLua, workers=1),
-    f"flexible-x{CORES}": partial(Flexible, workers=CORES),
-    "sentinel-post": partial(Sentinel, method="POST"),
-    f"nginx-lua-x{CORES}": partial(NginxLua, workers=CORES),
-    "flexible-x1": partial(Flexible, workers=1),
-    "sentinel-strict": partial(Sentinel, algorithm="strict"),
+Start = Callable[[contextlib.ExitStack, Settings], Contender]
+
+# These take their turns in this order, which keeps each near those that it is compared with.
+CORE: dict[str, Start] = {
     "limit-req-x1": partial(LimitReq, workers=1),
-    f"stick-table-x{CORES}": partial(StickTable, workers=CORES),
+    "stick-table-x1": partial(StickTable, workers=1),
     "sentinel-local": partial(Sentinel, mode="local"),
     f"limit-req-x{CORES}": partial(LimitReq, workers=CORES),
-    "stick-table-x1": partial(StickTable, workers=1),
-    "sentinel-auth": ForwardAuth,
-    "sentinel-tls": OverTls,
+    f"stick-table-x{CORES}": partial(StickTable, workers=CORES),
+    "sentinel-fallback": partial(Sentinel, mode="fallback"),
+    "sentinel-strict": partial(Sentinel, algorithm="strict"),
+    "flexible-x1": partial(Flexible, workers=1),
+    f"flexible-x{CORES}": partial(Flexible, workers=CORES),
+    "sentinel-post": partial(Sentinel, method="POST"),
+    "nginx-lua-x1": partial(NginxLua, workers=1),
+    f"nginx-lua-x{CORES}": partial(NginxLua, workers=CORES),
+    "sentinel-get": Sentinel,
+}
+FEATURES: dict[str, Start] = {
     "sentinel-cluster": Sharded,
     "sentinel-grpc": Grpc,
     "sentinel-envoy": partial(Envoy, digits=1),
     "sentinel-10000-rules": partial(Envoy, digits=4),
-    "sentinel-fallback": partial(Sentinel, mode="fallback"),
+    "sentinel-auth": ForwardAuth,
+    "sentinel-tls": OverTls,
 }
+CONTENDERS = CORE | FEATURES
 MEASUREMENTS = capacity.MEASUREMENTS | outbound.MEASUREMENTS | {"dashboard": dashboard.measure}
 NAMES = [*sorted(CONTENDERS), *WORKLOADS, *VARIATIONS, *MEASUREMENTS]
 
-# These run only when they are named in full: on two cores they never were the best peer.
-OUTRUN: list[str] = []
-VARIED = ["sentinel-get", "nginx-lua", "flexible"]  # the contenders that run the variations
+# Unless they are named, these are left out: on two cores they were never the best peer.
+OUTRUN = ["nginx-lua-x1", "stick-table-x1"] if CORES > 1 else []
+FEATURE_WORKLOADS = ["many", "hot-piped", "many-piped"]
+VARIED = ["flexible-x1", "sentinel-get", f"nginx-lua-x{CORES}"]
+VARIATION_ROUNDS_MAX = 3
 DAY_S = 24 * 3600
-PACED_SECONDS_MIN = 2  # for enough answers beyond p99.9
+
+Plan = dict[str, list[str]]  # the contenders of each case
 
 
 def names(text: str) -> list[str]:
@@ -87,9 +95,9 @@ def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser("scripts/bench", description=__doc__)
     option = parser.add_argument
     option("--only", type=names, metavar="NAME,...", help=", ".join(NAMES))
-    option("--all", action="store_true", help="the variations too")
-    option("--rounds", type=count, default=3, help="default: %(default)s")
-    option("--seconds", type=positive, default=1.0, help="of each run; default: %(default)s")
+    option("--all", action="store_true", help="also the features and the variations")
+    option("--rounds", type=count, default=5, help="default: %(default)s")
+    option("--seconds", type=positive, default=0.5, help="of each run; default: %(default)s")
     option(
         "--audit",
         choices=["decisions", "counts", "off"],
@@ -102,11 +110,29 @@ def parse_arguments() -> argparse.Namespace:
     return parser.parse_args()
 
 
+def choose(only: list[str] | None, everything: bool) -> tuple[Plan, list[str]]:
+    """The plan, and the measurements. Contenders that are named alone run every workload."""
+    usual = [name for name in CORE if name not in OUTRUN]
+    plan = {case: usual for case in WORKLOADS}
+    if everything:
+        plan |= {case: [*usual, *FEATURES] for case in FEATURE_WORKLOADS}
+    plan |= {
+        case: VARIED if w.job.batch == 1 else ["sentinel-get"] for case, w in VARIATIONS.items()
+    }
+    if not only:
+        only = [*plan, *MEASUREMENTS] if everything else [*WORKLOADS, *capacity.MEASUREMENTS]
+
+    named = [name for name in CONTENDERS if is_of(name, only)]
+    cases = [case for case in plan if case in only] or (list(WORKLOADS) if named else [])
+    measurements = [name for name in MEASUREMENTS if name in only]
+    return {case: named or plan[case] for case in cases}, measurements
+
+
 class Bench:
     def __init__(self, arguments: argparse.Namespace) -> None:
         self.seconds: float = arguments.seconds
         self.round_count: int = arguments.rounds
-        window_s = 60 * math.ceil(arguments.seconds / 2)
+        window_s = 1200 * math.ceil(arguments.seconds * arguments.rounds / 2.5)
         self.settings = Settings(arguments.load, window_s, arguments.audit, arguments.pool_size)
         self.rounds: report.Rounds = defaultdict(lambda: defaultdict(list))
 
@@ -115,53 +141,40 @@ class Bench:
         shown = " ".join(f"{k}={v:,.{0 if v >= 100 else 2}f}" for k, v in figures.items())
         print(f"{subject} {case} #{len(self.rounds[case][subject])}: {shown}", file=sys.stderr)
 
-    def run_workloads(self, contenders: list[str], cases: list[str]) -> None:
-        widest = max((WORKLOADS[case] for case in cases), key=lambda workload: workload.keys)
-        for number in range(1, self.round_count + 1):
-            for name in contenders if number % 2 else reversed(contenders):
-                with contextlib.ExitStack() as stack:
-                    contender = CONTENDERS[name](stack, self.settings)
-                    contender.warm_up(widest)
-                    for case in cases:
-                        self.record(case, name, contender.measure(WORKLOADS[case], self.seconds))
-                    contender.verify_end()
+    def take_turns(self, case: str, workload: Workload, started: dict[str, Contender]) -> None:
+        count = min(self.round_count, VARIATION_ROUNDS_MAX) if case in VARIATIONS else None
+        seconds = max(self.seconds, workload.seconds_min)
+        for contender in started.values():
+            contender.warm_up(workload)
+        for number in range(count or self.round_count):
+            for name in reversed(started) if number % 2 else started:
+                self.record(case, name, started[name].measure(workload, seconds))
+        for contender in started.values():
+            contender.verify_run()
 
-    def run_variations(self, name: str, job: Job, cases: list[str]) -> None:
-        """Those of one job share a start."""
-        settings = dataclasses.replace(self.settings, job=job, window_s=DAY_S)
+    def compare(self, plan: Plan, workloads: dict[str, Workload], settings: Settings) -> None:
+        """Runs those of the workloads that are planned, on one start of each contender."""
+        cases = [case for case in workloads if case in plan]
         with contextlib.ExitStack() as stack:
-            contender = CONTENDERS[name](stack, settings)
-            warm_keys = 0
-            for case in sorted(cases, key=lambda case: VARIATIONS[case].keys):
-                workload = VARIATIONS[case]
-                if workload.keys > warm_keys:
-                    contender.warm_up(dataclasses.replace(workload, skewed=False))
-                    warm_keys = workload.keys
-                seconds = max(self.seconds, PACED_SECONDS_MIN if workload.rate else 0)
-                for _ in range(self.round_count):
-                    self.record(case, name, contender.measure(workload, seconds))
-            contender.verify_end()
+            names = dict.fromkeys(name for case in cases for name in plan[case])
+            started = {name: CONTENDERS[name](stack, settings) for name in names}
+            for case in cases:
+                self.take_turns(case, workloads[case], {name: started[name] for name in plan[case]})
+            for contender in started.values():
+                contender.verify_end()
 
-    def run_measurement(self, name: str) -> None:
-        with contextlib.ExitStack() as stack:
-            self.record("capacity", name, MEASUREMENTS[name](stack, self.settings))
-
-    def run(self, only: list[str]) -> None:
-        """Contenders named without a case run every workload, and the other way round."""
-        named = [name for name in CONTENDERS if is_of(name, only)]
-        contenders = [name for name in named or CONTENDERS if name in only or name not in OUTRUN]
-        workloads = [name for name in WORKLOADS if name in only]
-        variations = [name for name in VARIATIONS if name in only]
-        if workloads or named and not variations:
-            self.run_workloads(contenders, workloads or list(WORKLOADS))
-        for job in dict.fromkeys(VARIATIONS[case].job for case in variations):
-            cases = [case for case in variations if VARIATIONS[case].job == job]
-            for name in contenders:
-                if (named or is_of(name, VARIED)) and (job.batch == 1 or is_of(name, ["sentinel"])):
-                    self.run_variations(name, job, cases)
-        for name in MEASUREMENTS:
-            if name in only:
-                self.run_measurement(name)
+    def run(self, plan: Plan, measurements: list[str]) -> None:
+        self.compare(plan, WORKLOADS, self.settings)
+        by_job: dict[Job, dict[str, Workload]] = defaultdict(dict)
+        for case, workload in VARIATIONS.items():
+            by_job[workload.job][case] = workload
+        for job, workloads in by_job.items():
+            # A fixed window forgets its count when it ends, so it had better not.
+            settings = dataclasses.replace(self.settings, job=job, window_s=DAY_S)
+            self.compare(plan, workloads, settings)
+        for name in measurements:
+            with contextlib.ExitStack() as stack:
+                self.record("capacity", name, MEASUREMENTS[name](stack, self.settings))
 
 
 def describe_machine() -> str:
@@ -176,15 +189,15 @@ def main() -> None:
     _, descriptors_max = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (descriptors_max, descriptors_max))
     bench = Bench(arguments)
-    bench.run(arguments.only or [*WORKLOADS, *MEASUREMENTS, *(VARIATIONS if arguments.all else [])])
+    bench.run(*choose(arguments.only, arguments.all))
     medians = report.medians_of(bench.rounds)
     setup = {"machine": describe_machine()}
     setup |= {name: getattr(arguments, name) for name in ("rounds", "seconds", "audit")}
     document = {"setup": setup, "medians": medians, "rounds": bench.rounds}
     arguments.json.write_text(json.dumps(document, indent=1) + "\n")
-    arguments.json.with_suffix(".svg").write_text(chart.draw(medians))
+    arguments.json.with_suffix(".svg").write_text(chart.draw(bench.rounds))
     print("; ".join(f"{name}: {value}" for name, value in setup.items()) + ".")
-    print(report.markdown(medians))
+    print(report.markdown(bench.rounds))
     print(f"Every round is in {arguments.json}, with a chart beside it.", file=sys.stderr)
 
 

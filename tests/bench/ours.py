@@ -12,6 +12,9 @@ from workloads import DIGITS
 from harness import Nodes, Postgres, Redis, new_key, wait_until
 from harness.counters import total_charged
 
+# They would fall in some other contender's turn.
+NO_CHORES = {"autovacuum": "off", "checkpoint_timeout": "1h"}
+
 
 class Sentinel(Contender):
     """`mode` is the one that /status reports. `flags` go to the node."""
@@ -28,7 +31,9 @@ class Sentinel(Contender):
         super().__init__(settings)
         self.mode, self.method = mode, method
         self.redis = None if mode == "local" else stack.enter_context(Redis())
-        self.postgres = None if settings.audit == "off" else stack.enter_context(Postgres())
+        self.postgres = (
+            None if settings.audit == "off" else stack.enter_context(Postgres(**NO_CHORES))
+        )
         self.database = self.postgres.create_database() if self.postgres else None
         self.audit = "counts" if mode == "local" or not self.postgres else settings.audit
 

@@ -27,8 +27,9 @@ COLUMNS = {
 }
 SHARED_PEERS = "nginx-lua", "flexible"
 LEGEND = """\
-Medians. CPU is in µs a check. Range is from the slowest round to the fastest, in per cent of the
-median. Audit lag is from the last answer until PostgreSQL has every row. x2 means two workers."""
+Medians; a ratio is the median of the rounds' ratios. CPU is in µs a check. Range is from the
+slowest round to the fastest, in per cent of the median. Audit lag is from the last answer until
+PostgreSQL has every row. x2 means two workers."""
 
 
 class Target(NamedTuple):
@@ -92,6 +93,11 @@ def medians_of(rounds: Rounds) -> Medians:
     return {case: {who: summarize(r) for who, r in by.items()} for case, by in rounds.items()}
 
 
+def ratio(results: dict[str, list[Figures]], subject: str, rival: str, figure: str) -> float:
+    pairs = zip(results[subject], results[rival])
+    return statistics.median(ours[figure] / theirs[figure] for ours, theirs in pairs)
+
+
 def table(title: str, head: Sequence[str], rows: Iterable[Sequence[str]], text_columns: int) -> str:
     cells = [head, *rows]
     widths = [max(len(row[i]) for row in cells) for i in range(len(head))]
@@ -125,23 +131,24 @@ def workload_table(title: str, results: dict[str, Figures]) -> str:
     return figures_table(title, ["Contender"], rows)
 
 
-def variations_table(medians: Medians, paced: bool) -> str:
+def variations_table(rounds: Rounds, paced: bool) -> str:
+    medians = medians_of(rounds)
     rows = []
     for case, workload in VARIATIONS.items():
         results = medians.get(case, {}) if bool(workload.rate) == paced else {}
         peer = None if paced else best_peer(results)
         for who, figures in fastest_first(results):
             if peer and not is_of(who, SHARED_PEERS):
-                figures = figures | {"lead": figures["per_second"] / results[peer]["per_second"]}
+                figures = figures | {"lead": ratio(rounds[case], who, peer, "per_second")}
             rows.append(([workload.title, who], figures))
     title = "At a fixed rate" if paced else "Variations"
     title += " (100,000 keys and 128 connections, unless the case says otherwise)"
     return figures_table(title, ["Case", "Contender"], rows) if rows else ""
 
 
-def judge(target: Target, medians: Medians) -> list[str] | None:
+def judge(target: Target, rounds: Rounds) -> list[str] | None:
     """A row of the table of targets, unless its subject or all its rivals were left out."""
-    results = medians.get(target.case, {})
+    results = medians_of(rounds).get(target.case, {})
     rivals = [who for who in results if is_of(who, target.rivals)]
     if target.subject not in results or bool(rivals) != bool(target.rivals):
         return None
@@ -149,7 +156,8 @@ def judge(target: Target, medians: Medians) -> list[str] | None:
     if rivals:
         best = max if target.higher_is_better else min
         rival = best(rivals, key=lambda who: results[who][target.figure])
-        value, figure, spec = value / results[rival][figure], f"{figure} ÷ {rival}", "{:.2f}×"
+        value = ratio(rounds[target.case], target.subject, rival, figure)
+        figure, spec = f"{figure} ÷ {rival}", "{:.2f}×"
     met = value >= target.goal if target.higher_is_better else value <= target.goal
     goal = ("≥ " if target.higher_is_better else "≤ ") + spec.format(target.goal)
     return [
@@ -162,15 +170,16 @@ def judge(target: Target, medians: Medians) -> list[str] | None:
     ]
 
 
-def markdown(medians: Medians) -> str:
+def markdown(rounds: Rounds) -> str:
+    medians = medians_of(rounds)
     parts = [workload_table(w.title, medians[c]) for c, w in WORKLOADS.items() if c in medians]
-    parts += filter(None, (variations_table(medians, paced) for paced in (False, True)))
+    parts += filter(None, (variations_table(rounds, paced) for paced in (False, True)))
     sized = medians.get("capacity", {})
     if features := {n: f for n, f in sized.items() if is_of(n, ["feature"]) and "per_second" in f}:
         parts.append(workload_table("Features for outbound quotas, without the audit", features))
     if parts:
         parts.insert(0, LEGEND + "\n")
-    if rows := [row for target in targets() if (row := judge(target, medians))]:
+    if rows := [row for target in targets() if (row := judge(target, rounds))]:
         parts.append(
             table("Targets", ["Subject", "Case", "Figure", "Measured", "Goal", ""], rows, 3)
         )

@@ -30,6 +30,7 @@ class Workload:
     depth: int = 1
     skewed: bool = False
     rate: int = 0  # offered, a second; without one, each connection sends when it is answered
+    seconds_min: float = 0  # of a run, if a short one would mislead
     job: Job = Job()
 
 
@@ -54,10 +55,10 @@ VARIATIONS = {
     "clients": Workload("10,000 clients", 10_000, job=Job(clients=10_000)),
     "overrides": replace(_MANY, title="100,000 overrides", job=Job(overrides=100_000)),
     "refusals": replace(_MANY, title="Mostly refusals", skewed=True, job=Job(limit=2)),
-    "connections": replace(_MANY, title="10,000 connections", connections=10_000),
+    "connections": replace(_MANY, title="10,000 connections", connections=10_000, seconds_min=2),
     "distant": replace(_MANY, title="1 ms to Redis", job=Job(redis_delay_us=1000)),
-    "million": replace(_MANY, title="1,000,000 keys", keys=1_000_000),
     "batches": replace(_MANY, title="Batches of 100", connections=8, job=Job(batch=100)),
-    "paced": replace(_MANY, title="20,000 offered a second", rate=20_000),
-    "paced-fast": replace(_MANY, title="60,000 offered a second", rate=60_000),
+    "paced": replace(_MANY, title="20,000 offered a second", rate=20_000, seconds_min=2),
+    "paced-fast": replace(_MANY, title="60,000 offered a second", rate=60_000, seconds_min=1),
+    "million": replace(_MANY, title="1,000,000 keys", keys=1_000_000),
 }
