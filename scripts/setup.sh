@@ -8,19 +8,22 @@ declare -A packages=(
     [serve]="curl haproxy postgresql redis-server
              python3 python3-cryptography python3-psutil python3-psycopg2 python3-redis python3-yaml"
     [test]="nghttp2-client protobuf-compiler python3-grpcio python3-h2 python3-protobuf
-            caddy chromium chromium-driver libfaketime mount nginx pgbouncer
+            caddy chromium chromium-driver iproute2 libfaketime mount nftables nginx pgbouncer
             jq nodejs python3-jsonschema python3-pytest python3-pytest-xdist python3-selenium"
     [lint]="black clang-format clang-tidy eslint flake8 lua-check mypy node-typescript shellcheck"
+    [deb]="dpkg-dev file"
     [fuzz]="clang libclang-rt-dev"
     [bench]="protobuf-compiler python3-grpcio python3-protobuf
              chromium chromium-driver libnginx-mod-http-lua lua-nginx-redis nginx nodejs
              python3-selenium"
 )
-# Debian 12 has llhttp only as the C sources in a Node.js package.
+# Debian 12 has llhttp only as the C sources in a Node.js package, and promtool with its server.
 if grep -qx 'VERSION_CODENAME=bookworm' /etc/os-release; then
     packages[build]+=" node-llhttp"
+    packages[test]+=" prometheus"
 else
     packages[build]+=" libllhttp-dev"
+    packages[test]+=" promtool"
 fi
 # Other builds of Node.js bring their own npm, and conflict with Debian's.
 command -v npm >/dev/null || packages[bench]+=" npm"
@@ -29,8 +32,8 @@ command -v npm >/dev/null || packages[bench]+=" npm"
 # A server that was there before is left as it is.
 install_without_services() {
     local service new=()
-    for service in caddy haproxy nginx pgbouncer postgresql redis-server; do
-        [[ -e /etc/init.d/$service ]] || new+=("$service")
+    for service in caddy haproxy nginx pgbouncer postgresql prometheus redis-server; do
+        [[ -e /etc/init.d/$service || -e /lib/systemd/system/$service.service ]] || new+=("$service")
     done
     if [[ ! -e /usr/sbin/policy-rc.d ]]; then
         trap 'rm -f /usr/sbin/policy-rc.d' EXIT
@@ -41,6 +44,8 @@ install_without_services() {
     DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "$@"
     for service in "${new[@]}"; do
         [[ ! -e /etc/init.d/$service ]] || /usr/sbin/update-rc.d "$service" disable
+        # Caddy has only a unit, and systemctl may not be there to disable it.
+        rm -f "/etc/systemd/system/multi-user.target.wants/$service.service"
     done
 }
 
