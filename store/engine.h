@@ -49,7 +49,7 @@ enum engine_intake engine_submit(struct engine *engine, const struct client *cli
                                  void *context, int64_t now_us, struct error *error);
 
 /* The same for a protocol that matches limits in its own way, so has resolved the terms itself. Of
- * the request, only the labels, `peek` and the deadline are used. Each limit must last until
+ * the request, only the labels, `peek` and the deadline may be set. Each limit must last until
  * `done`, and its `id` must start with the client's name and a colon; one id has one rule. No key
  * may be over POLICY_KEY_MAX bytes. */
 enum engine_intake engine_submit_terms(struct engine *engine, const struct client *client,
@@ -120,6 +120,7 @@ struct engine_status {
         size_t deferred;     /* settlements and answers likewise */
         bool restoring;      /* this node is putting back what Redis lost */
         bool holding_closed; /* some fail-closed client is refused until nodes have restored */
+        bool starting;       /* it is new, and refuses fail-closed clients for its first seconds */
         bool guards;         /* for gossip to pass to roster_hear() on the peers */
     } recovery;
     struct {

@@ -19,7 +19,11 @@ const char *status_why_unready(const struct node *node)
 {
     if (node->phase != NODE_SERVING)
         return "this node is shutting down";
-    return policies_ready(node->policies) ? NULL : "this node is still waiting for its policies";
+    if (!policies_ready(node->policies))
+        return "this node is still waiting for its policies";
+    if (engine_status(node->engine).recovery.starting)
+        return "this node is new, and is giving older ones time to restore their counts";
+    return NULL;
 }
 
 void status_get_health(void *node, const struct route_call *call)

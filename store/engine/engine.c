@@ -215,6 +215,8 @@ static void add_lane_status(struct engine_status *status, const struct lane *lan
     if (lane->sync.evicts)
         status->redis.eviction_policy = lane->sync.eviction_policy;
     status->recovery.restoring |= lane->settlement.restoring;
+    /* A Redis that is away must not keep the node from being ready. */
+    status->recovery.starting |= !lane->engine->failures && sync_is_starting(lane);
     status->recovery.holding_closed |= sync_holds_any(lane);
     /* Its peers will look for it in every lane's register. */
     status->recovery.guards &= lane->epoch.id != 0;

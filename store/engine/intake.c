@@ -1,4 +1,6 @@
 /* Finds a check's counters, and sends it on its way. */
+#include <assert.h>
+
 #include "store/engine/visit.h"
 
 static bool is_same_timing(const struct rule *a, const struct rule *b)
@@ -176,6 +178,7 @@ enum engine_intake engine_submit_terms(struct engine *engine, const struct clien
                                        const struct check_terms *terms, decision_fn *done,
                                        void *context, int64_t now_us, struct error *error)
 {
+    assert(!request->reserve || terms->charge_count <= POLICY_LIMITS_MAX);
     if (!client->counts_locally && engine->pending_count >= ENGINE_WAITING_MAX) {
         error_set(error, "%d checks are already waiting for Redis", ENGINE_WAITING_MAX);
         return ENGINE_OVERLOADED;

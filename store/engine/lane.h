@@ -190,6 +190,8 @@ bool sync_apply(struct lane *lane, struct outcome *outcome);
 /* Whether fail-closed charges that last `lifetime_ms` must wait for some node to restore. */
 bool sync_holds(const struct lane *lane, int64_t lifetime_ms);
 bool sync_holds_any(const struct lane *lane);
+/* Whether that is, or is about to be, only because this node is new. */
+bool sync_is_starting(const struct lane *lane);
 
 enum errand_kind { ERRAND_GIVE_BACK = 1, ERRAND_AMEND, ERRAND_CLAIM, ERRAND_REMEMBER };
 

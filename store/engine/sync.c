@@ -38,6 +38,18 @@ bool sync_holds_any(const struct lane *lane)
     return lane->engine->closed_lifetime_ms && sync_holds(lane, lane->engine->closed_lifetime_ms);
 }
 
+static bool expects_peers(const struct engine *engine)
+{
+    return engine->options.joins || engine->options.min_nodes > 1;
+}
+
+bool sync_is_starting(const struct lane *lane)
+{
+    const struct epoch *epoch = &lane->epoch;
+    return lane->engine->closed_lifetime_ms && expects_peers(lane->engine) &&
+           (!epoch->id || (epoch->is_first && engine_now_ms(lane->engine) < epoch->quiet_until_ms));
+}
+
 static bool roster_wants_sync(const struct lane *lane)
 {
     return lane->engine->roster.lanes[lane->index].wants_sync;
@@ -109,8 +121,7 @@ static void review(struct lane *lane)
     if (roster_wants_sync(lane) || pauses_want_sync(lane))
         sync->due_us = 0;
 
-    bool starting = epoch->is_first && engine_now_ms(engine) < epoch->quiet_until_ms;
-    bool holding = !starting && sync_holds_any(lane);
+    bool holding = !sync_is_starting(lane) && sync_holds_any(lane);
     if (holding && !sync->holding)
         log_warn("%s: fail-closed clients are refused until every node has restored its counts; "
                  "`sentinel status` names those awaited, and `sentinel forget` drops a dead one",
@@ -155,7 +166,7 @@ static void begin_epoch(struct lane *lane, uint64_t id, int64_t age_ms, int64_t 
     /* A newcomer cannot tell a new cluster from one whose Redis has just come back empty. Hearing
      * peers does not settle it, since they may be newcomers too. */
     epoch->is_first = !epoch->id;
-    if (!epoch->is_first || engine->options.joins || engine->options.min_nodes > 1)
+    if (!epoch->is_first || expects_peers(engine))
         epoch->quiet_until_ms = engine_now_ms(engine) - age_ms + QUIET_MS;
     epoch->id = id;
     engine->ledger.node_unsaved = true;

@@ -25,6 +25,7 @@ local function check()
     local counter = counters[index]
     if not counter then
       timing = timings[timing]
+      stored[index] = stored[index] and counter_or_nil(stored[index]) or false
       if stored[index] then
         local held, expiry, sum, stamp, amount, older_at = open(timing, stored[index])
         counter = {held, 0, timing, expiry, sum, stamp, amount, older_at}

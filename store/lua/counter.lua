@@ -6,6 +6,13 @@ local HEAD, SLICE = '<I6I6I6I6', '<I6I6'
 local AMOUNT_MAX = 4e12
 local ceil, floor = math.ceil, math.floor
 
+-- What someone else wrote under a counter's name is taken for nothing, and so is overwritten.
+local function counter_or_nil(stored)
+  local size = stored and #stored or 0
+  local fits = size >= HEAD_SIZE and size <= HEAD_SIZE + OLDER_SIZE_MAX and size % SLICE_SIZE == 0
+  return fits and stored or nil
+end
+
 local function stretch_start(timing, stamp)
   return stamp - (stamp + timing.phase) % timing.width
 end

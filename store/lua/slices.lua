@@ -1,13 +1,6 @@
 -- A counter taken apart, for the rarer operations that change more than its newest slice. It is a
 -- table from the start of each slice's stretch to {stamp, amount}; a bucket's one slice is at 0.
 
--- What someone else wrote under a counter's name is taken for nothing, and so is overwritten.
-local function counter_or_nil(stored)
-  local size = stored and #stored or 0
-  local fits = size >= HEAD_SIZE and size <= HEAD_SIZE + OLDER_SIZE_MAX and size % SLICE_SIZE == 0
-  return fits and stored or nil
-end
-
 local function unfold(timing, stored)
   local slices = {}
   for at = HEAD_SIZE - SLICE_SIZE + 1, stored and #stored or 0, SLICE_SIZE do

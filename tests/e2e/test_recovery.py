@@ -23,7 +23,6 @@ def start_cluster(nodes, redis, count=3):
     cluster = nodes.start_many(count, POLICIES, redis=redis.url, gossip=True)
     for node in cluster:
         wait_until(lambda: node.status()["cluster"]["live"] == count, "the nodes to meet")
-        wait_until(lambda: not node.status()["recovery"]["holding_closed"], "the quiet start")
     return cluster
 
 
@@ -40,6 +39,11 @@ def spend(node, client, count, key="k"):
 def shared_remaining(node, client, key="k"):
     answer = node.check(client, key=key, peek=True)
     return answer["remaining"] if answer["source"] == "shared" else None
+
+
+def test_a_new_cluster_is_ready_only_once_it_serves_fail_closed_clients(nodes, redis):
+    for node in nodes.start_many(2, POLICIES, redis=redis.url, min_nodes=2):
+        assert node.check("closed").allowed
 
 
 def test_a_key_that_every_node_saw_exhausted_stays_so(nodes, redis):

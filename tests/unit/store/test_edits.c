@@ -115,6 +115,16 @@ TEST(a_value_that_is_no_counter_does_not_stop_a_settlement)
     assert_int_equal(reserve(n1, 1).remaining, 799);
 }
 
+TEST(a_value_that_is_no_counter_fails_no_batch)
+{
+    set_limit("shared", "window: 1h");
+    rig_start_cluster(1);
+    assert_true(reserve(n1, 100).allowed);
+    command_on_counter("SET %s 0");
+    assert_int_equal(reserve(n1, 1).source, SOURCE_SHARED);
+    assert_int_equal(reserve(n1, 1).remaining, 998);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -124,6 +134,7 @@ int main(void)
         RIG_TEST(a_reset_that_redis_did_not_run_is_sent_again),
         RIG_TEST(a_value_that_is_no_counter_does_not_stop_debts_being_paid),
         RIG_TEST(a_value_that_is_no_counter_does_not_stop_a_settlement),
+        RIG_TEST(a_value_that_is_no_counter_fails_no_batch),
     };
     return cmocka_run_group_tests(tests, rig_group_setup, rig_group_teardown);
 }
