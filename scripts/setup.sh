@@ -1,6 +1,10 @@
 # shellcheck shell=bash
 # Sourced by the other scripts, from the top of the tree: the list of Debian packages, and builds.
 
+is_debian_12() {
+    grep -qx 'VERSION_CODENAME=bookworm' /etc/os-release
+}
+
 declare -A packages=(
     [build]="cmake gcc libc6-dev ninja-build pkgconf protobuf-c-compiler libcmocka-dev
              libhiredis-dev libjansson-dev libjs-chart.js liblua5.1-0-dev libpq-dev
@@ -18,7 +22,7 @@ declare -A packages=(
              python3-selenium"
 )
 # Debian 12 has llhttp only as the C sources in a Node.js package, and promtool with its server.
-if grep -qx 'VERSION_CODENAME=bookworm' /etc/os-release; then
+if is_debian_12; then
     packages[build]+=" node-llhttp"
     packages[test]+=" prometheus"
 else

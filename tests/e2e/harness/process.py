@@ -35,7 +35,7 @@ class Service:
     A subclass supplies command(), and is_ready() if an open port is not enough.
     """
 
-    stop_signal = signal.SIGTERM
+    stop_signal: signal.Signals = signal.SIGTERM
     refuses_root = False
 
     def __init__(self, name: str, address: Address | None = None) -> None:
