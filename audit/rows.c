@@ -88,7 +88,10 @@ static void add_optional(struct buf *out, struct str value)
 /* The names of units need no escaping. */
 static void add_cost(struct buf *out, const struct record *record)
 {
-    add_integer(out, 4, 0);
+    bool is_usual = record->labels.unit_count == 1 && record->costs[0] == 1;
+    add_integer(out, 4, is_usual ? NULL_LENGTH : 0);
+    if (is_usual)
+        return;
     size_t start = out->len;
     buf_add_char(out, JSONB_VERSION);
     for (size_t i = 0; i < record->labels.unit_count; i++) {

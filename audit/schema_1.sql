@@ -32,7 +32,7 @@ CREATE TABLE sentinel.decision_groups (
     allowed boolean NOT NULL,
     source text NOT NULL,
     reason text,
-    cost jsonb NOT NULL,
+    cost jsonb, -- NULL for one request, which spares most rows its parsing and its bytes
     ids uuid[] NOT NULL,
     keys text[] COLLATE "C", -- NULL if all are
     request_ids text[] COLLATE "C",
@@ -156,7 +156,9 @@ LANGUAGE sql IMMUTABLE AS $$ SELECT (left(id::text, -3) || '000')::uuid $$;
 -- Each decision beside its group, on which a condition is cheaper. unnest() in a select list is
 -- twice as fast as in FROM.
 CREATE VIEW sentinel.decision_members AS
-SELECT * FROM sentinel.decision_groups,
+SELECT at, client, node, caller, allowed, source, reason, waited_ms, ids, keys, request_ids, d.*,
+       coalesce(cost, '{"requests": 1}') AS cost
+FROM sentinel.decision_groups,
     LATERAL (SELECT unnest(ids) AS id, unnest(keys) AS key, unnest(request_ids) AS request_id) d;
 
 CREATE VIEW sentinel.decisions AS

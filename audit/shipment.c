@@ -3,8 +3,8 @@
 #include <inttypes.h>
 #include <stdio.h>
 
-/* Either takes PostgreSQL about a second. */
-enum { ROW_BYTES_MAX = 64 * 1024 * 1024, UPSERTS_MAX = 60000 };
+/* Either takes PostgreSQL a second or so. */
+enum { ROW_BYTES_MAX = 80 * 1024 * 1024, UPSERTS_MAX = 60000 };
 
 static const char bookmark_sql[] =
     "INSERT INTO sentinel.journals AS j (id, shipped_offset, shipped_decisions) VALUES ($1, $2, $3)"

@@ -60,19 +60,13 @@ static bool accept_caller(struct relay *relay, struct error *error)
     return true;
 }
 
-static void release(struct parcel *parcel)
-{
-    list_remove(&parcel->link);
-    free(parcel);
-}
-
 static void hang_up(struct relay *relay, int fd)
 {
     int other_fd = relay->sides[fd].other_fd;
     LIST_EACH (link, &relay->held) {
         struct parcel *parcel = CONTAINER_OF(link, struct parcel, link);
         if (parcel->fd == fd || parcel->fd == other_fd)
-            release(parcel);
+            parcel->len = 0;
     }
     relay->sides[fd] = relay->sides[other_fd] = (struct side){0};
     close(fd);
@@ -104,13 +98,13 @@ static void pass_on(struct relay *relay, int fd)
 /* Returns how long until the next is due. */
 static int64_t deliver(struct relay *relay)
 {
-    LIST_EACH (link, &relay->held) {
-        struct parcel *parcel = CONTAINER_OF(link, struct parcel, link);
+    while (!list_is_empty(&relay->held)) {
+        struct parcel *parcel = CONTAINER_OF(relay->held.next, struct parcel, link);
         int64_t wait_us = parcel->due_us - clock_now_us();
         if (wait_us > 0)
             return wait_us;
         (void)file_write_all(parcel->fd, (struct str){parcel->bytes, parcel->len});
-        release(parcel);
+        free(CONTAINER_OF(list_pop(&relay->held), struct parcel, link));
     }
     return DELAY_MAX_US;
 }

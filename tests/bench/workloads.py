@@ -48,11 +48,11 @@ _MANY = WORKLOADS["many"]
 # Each differs from "many" as its title says. Sentinel and the peers that use Redis run them.
 VARIATIONS = {
     "fixed": replace(_MANY, title="Fixed windows", job=Job(algorithm="fixed")),
-    "bucket": replace(_MANY, title="Buckets", job=Job(algorithm="bucket", limit=10_000)),
+    "bucket": replace(_MANY, title="Buckets", job=Job(algorithm="bucket", limit=365)),
     "long-keys": replace(_MANY, title="Keys of 250 bytes", job=Job(key=KEY.rjust(250, "k"))),
     "skewed": replace(_MANY, title="Skewed keys", skewed=True),
     "five-limits": replace(_MANY, title="Five limits a check", job=Job(limit_count=5)),
-    "clients": Workload("10,000 clients", 10_000, job=Job(clients=10_000)),
+    "clients": Workload("10,000 clients", 10_000, seconds_min=2, job=Job(clients=10_000)),
     "overrides": replace(_MANY, title="100,000 overrides", job=Job(overrides=100_000)),
     "refusals": replace(_MANY, title="Mostly refusals", skewed=True, job=Job(limit=2)),
     "connections": replace(_MANY, title="10,000 connections", connections=10_000, seconds_min=2),
