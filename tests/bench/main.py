@@ -1,8 +1,8 @@
 """Measures Sentinel beside other limiters on this machine, and prints Markdown tables.
 
-All contenders are started and warmed up, and then take short turns at each case, in an order that is
-reversed from one round to the next. A shared machine's speed drifts by a third within seconds, so a
-ratio is taken within each round. The benchmark fails if a contender did not count what it answered.
+All contenders are started and warmed up, and then take short turns at each case, in an order that
+is reversed from one round to the next. A shared machine's speed drifts within seconds, so a ratio
+is taken within each round. The benchmark fails if a contender did not count what it answered.
 """
 
 import argparse
