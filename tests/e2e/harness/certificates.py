@@ -15,6 +15,21 @@ from .net import new_address
 
 LOOPBACK = ("localhost", "127.0.0.1", new_address().host)
 
+_AUTHORITY = (
+    x509.BasicConstraints(ca=True, path_length=None),
+    x509.KeyUsage(
+        digital_signature=False,
+        content_commitment=False,
+        key_encipherment=False,
+        data_encipherment=False,
+        key_agreement=False,
+        key_cert_sign=True,
+        crl_sign=False,
+        encipher_only=False,
+        decipher_only=False,
+    ),
+)
+
 
 @dataclass(frozen=True)
 class Pair:
@@ -39,8 +54,7 @@ class Authority:
         self.path = directory / f"{name}.pem"
         self._name = _name(name)
         self._key = ec.generate_private_key(ec.SECP256R1())
-        role = x509.BasicConstraints(ca=True, path_length=None)
-        certificate = (parent or self)._sign(self._name, self._key, role, 365)
+        certificate = (parent or self)._sign(self._name, self._key, _AUTHORITY, 365)
         self.path.write_bytes(certificate.public_bytes(serialization.Encoding.PEM))
         self._chain = self.path.read_bytes() if parent else b""
 
@@ -48,7 +62,7 @@ class Authority:
         """Writes NAME.pem and NAME.key. With negative `days` it has expired."""
         key = ec.generate_private_key(ec.SECP256R1())
         names = x509.SubjectAlternativeName([_alternative_name(host) for host in hosts])
-        certificate = self._sign(_name(name), key, names, days)
+        certificate = self._sign(_name(name), key, [names], days)
         pair = Pair(
             self.path.with_name(f"{name}.pem"),
             self.path.with_name(f"{name}.key"),
@@ -70,11 +84,11 @@ class Authority:
         self,
         subject: x509.Name,
         key: ec.EllipticCurvePrivateKey,
-        extension: x509.ExtensionType,
+        extensions: Sequence[x509.ExtensionType],
         days: int,
     ) -> x509.Certificate:
         now = datetime.now(UTC)
-        return (
+        builder = (
             x509.CertificateBuilder()
             .subject_name(subject)
             .issuer_name(self._name)
@@ -82,9 +96,15 @@ class Authority:
             .serial_number(x509.random_serial_number())
             .not_valid_before(now - timedelta(days=365))
             .not_valid_after(now + timedelta(days=days))
-            .add_extension(extension, critical=False)
-            .sign(self._key, hashes.SHA256())
         )
+        # Python 3.13 verifies strictly, and wants both.
+        identifiers = [
+            x509.SubjectKeyIdentifier.from_public_key(key.public_key()),
+            x509.AuthorityKeyIdentifier.from_issuer_public_key(self._key.public_key()),
+        ]
+        for extension in [*extensions, *identifiers]:
+            builder = builder.add_extension(extension, critical=extension in _AUTHORITY)
+        return builder.sign(self._key, hashes.SHA256())
 
 
 def _name(common_name: str) -> x509.Name:
