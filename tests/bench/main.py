@@ -189,12 +189,16 @@ def main() -> None:
     _, descriptors_max = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (descriptors_max, descriptors_max))
     bench = Bench(arguments)
-    bench.run(*choose(arguments.only, arguments.all))
-    medians = report.medians_of(bench.rounds)
     setup = {"machine": describe_machine()}
     setup |= {name: getattr(arguments, name) for name in ("rounds", "seconds", "audit")}
-    document = {"setup": setup, "medians": medians, "rounds": bench.rounds}
-    arguments.json.write_text(json.dumps(document, indent=1) + "\n")
+    verified = False
+    try:
+        bench.run(*choose(arguments.only, arguments.all))
+        verified = True
+    finally:  # a late failure should not cost all the rounds before it
+        figures = {"medians": report.medians_of(bench.rounds), "rounds": bench.rounds}
+        document = {"setup": setup, "verified": verified} | figures
+        arguments.json.write_text(json.dumps(document, indent=1) + "\n")
     arguments.json.with_suffix(".svg").write_text(chart.draw(bench.rounds))
     print("; ".join(f"{name}: {value}" for name, value in setup.items()) + ".")
     print(report.markdown(bench.rounds))

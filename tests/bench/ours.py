@@ -112,7 +112,8 @@ class Sentinel(Contender):
         if self.redis and self.mode == "fallback":
             self.redis.start()
             self.node.wait_mode("shared")
-        self.node.stop()  # which charges what is owed, and ships what is pending
+            wait_until(lambda: not self.node.status()["recovery"]["owed"], "the debts", 120)
+        self.node.stop()  # which ships what is pending
         if self.redis:
             self.verify_redis(self.redis)
         if self.database:
