@@ -111,6 +111,17 @@ static void read_entry(struct roster *roster, size_t lane, struct str name,
     }
 }
 
+/* Only gossip says that the peer may have admitted until then. A node that joins after the peer has
+ * died will not hear that, so the register must. */
+static void suspect(struct roster *roster, size_t lane, struct signature *signature,
+                    int64_t admitted_ms)
+{
+    signature->admitted_ms = admitted_ms;
+    signature->offer = OFFER_DUE;
+    roster->lanes[lane].wants_sync = true;
+    roster->changes++;
+}
+
 void roster_read(struct roster *roster, size_t lane, const struct str *fields, size_t count,
                  int64_t began_ms, int64_t redis_ms)
 {
@@ -125,15 +136,12 @@ void roster_read(struct roster *roster, size_t lane, const struct str *fields, s
         struct signature *signature = &peer->signatures[lane];
         if (signature->claim == CLAIM_ASKED) {
             signature->claim = CLAIM_NONE;
-            signature->admitted_ms = redis_ms;
-            roster->changes++;
+            suspect(roster, lane, signature, redis_ms);
         }
         /* A running peer's entry may have been rewound to before its last admission. */
         if (peer->live && peer->guards && signature->heard_ms &&
-            signature->admitted_ms < began_ms && signature->restored != roster->lanes[lane].epoch) {
-            signature->admitted_ms = began_ms;
-            roster->changes++;
-        }
+            signature->admitted_ms < began_ms && signature->restored != roster->lanes[lane].epoch)
+            suspect(roster, lane, signature, began_ms);
     }
     roster->redis_ms = redis_ms;
     roster_recount(roster);

@@ -44,6 +44,8 @@ void server_set_refusal(struct server *server, struct str text)
         server_set_error(server,
                          "it is part of a Redis Cluster, so the URL must start with %s+cluster://",
                          scheme);
+    else if (str_starts_with(text, STR("ERR Protocol error: unauthenticated")))
+        server_set_error(server, "it wants a password, and none was given");
     else
         server_set_error(server, "it answered: %.*s", STR_ARG(text));
 }

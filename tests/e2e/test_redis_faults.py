@@ -159,6 +159,12 @@ def test_a_wrong_password_is_reported_and_never_shown(nodes, stack):
     assert "hunter2" not in node.log + node.admin.get("/status").text
 
 
+def test_a_missing_password_is_named(nodes, stack):
+    redis = stack.enter_context(Redis("--requirepass", "right"))
+    node = nodes.create(POLICIES, redis=redis.url).start()
+    wait_until(lambda: "wants a password" in node.log, "the cause")
+
+
 def test_an_eviction_is_reported_and_grants_a_fail_closed_client_nothing(nodes, redis):
     redis.client.config_set("maxmemory-policy", "volatile-random")
     redis.client.config_set("maxmemory", "1gb")
