@@ -3,10 +3,13 @@
 import psycopg2
 import pytest
 from redis import ConnectionError, Redis, TimeoutError
+from redis.backoff import NoBackoff
+from redis.retry import Retry
 
 
 def through(link):
-    client = Redis(*link.address, socket_timeout=0.5)
+    # Debian 13's client would otherwise hide a fault by trying again.
+    client = Redis(*link.address, socket_timeout=0.5, retry=Retry(NoBackoff(), 0))
     client.ping()
     return client
 
