@@ -66,10 +66,7 @@ static void validate(const struct command_line *line, const struct node_options 
 
 static void parse(struct node_options *to, int argc, char **argv)
 {
-    const char *listen;
-    const char *admin;
-    const char *proxies;
-    const char *grpc;
+    const char *listen, *admin, *grpc, *proxies;
     const struct flag flags[] = {
         {"policies", "FILE", "clients and keys; reloaded when it changes", .text = &to->policies},
         {"envoy-config", "PATH", "envoyproxy/ratelimit's file or folder; likewise",
