@@ -22,17 +22,18 @@ void buf_grow(struct buf *buf, size_t extra)
 
 void buf_add_decimal(struct buf *buf, uint64_t value)
 {
+    /* Each division waits for the one before, so two digits at a time take half as long. */
+    static const char pairs[] = "00010203040506070809101112131415161718192021222324"
+                                "25262728293031323334353637383940414243444546474849"
+                                "50515253545556575859606162636465666768697071727374"
+                                "75767778798081828384858687888990919293949596979899";
     size_t digits = 1;
     for (uint64_t bound = 10; digits < U64_DIGITS_MAX && value >= bound; bound *= 10)
         digits++;
     char *text = buf_reserve(buf, digits);
     buf->len += digits;
-    /* Each division waits for the one before, so two digits at a time take half as long. */
-    for (; digits >= 2; value /= 100) {
-        unsigned pair = (unsigned)(value % 100);
-        text[--digits] = (char)('0' + pair % 10);
-        text[--digits] = (char)('0' + pair / 10);
-    }
+    for (; digits >= 2; value /= 100)
+        memcpy(text + (digits -= 2), pairs + 2 * (value % 100), 2);
     if (digits)
         text[0] = (char)('0' + value);
 }

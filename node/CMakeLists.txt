@@ -11,8 +11,7 @@ endif()
 
 pkg_check_modules(nghttp2 REQUIRED IMPORTED_TARGET libnghttp2)
 
-sentinel_library(node store $<TARGET_NAME_IF_EXISTS:gossip> $<TARGET_NAME_IF_EXISTS:audit>
-                 ${llhttp} PkgConfig::jansson PkgConfig::nghttp2)
+sentinel_library(node store gossip audit ${llhttp} PkgConfig::jansson PkgConfig::nghttp2)
 include(dashboard/assets.cmake)
 
 add_executable(sentinel main.c)

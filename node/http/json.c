@@ -5,7 +5,7 @@
 
 #include "base/mem.h"
 
-enum { ARENA_SIZE = 1024 * 1024, ALIGNMENT = alignof(max_align_t) };
+enum { ARENA_SIZE = 1024 * 1024, ALIGNMENT = alignof(max_align_t), REPEAT_SIZE_MAX = 256 };
 
 /* jansson's allocator is the whole process's, so it serves from here only while this thread parses
  * a body, and otherwise passes straight to malloc(). */
@@ -15,6 +15,13 @@ static struct {
     size_t used;
     bool spilled; /* part of the document is on the heap */
 } arena;
+
+/* A busy caller sends one body over and over, so the last small document is left in the arena. */
+static struct {
+    json_t *json;
+    size_t len;
+    char body[REPEAT_SIZE_MAX];
+} last;
 
 static void *allocate(size_t size)
 {
@@ -51,11 +58,19 @@ json_t *http_json_borrow(struct str body, struct error *error)
         return NULL;
     }
 
+    if (last.json && str_equal(body, (struct str){last.body, last.len}))
+        return last.json;
+
     json_error_t fault;
     parsing = true;
     json_t *json = json_loadb(body.data, body.len,
                               JSON_REJECT_DUPLICATES | JSON_DECODE_ANY | JSON_ALLOW_NUL, &fault);
     parsing = false;
+    last.json = body.len <= sizeof last.body && !arena.spilled ? json : NULL;
+    if (last.json) {
+        last.len = body.len;
+        memcpy(last.body, body.data, body.len);
+    }
     if (!json) {
         http_json_release(NULL);
         error_set(error, "the body is not valid JSON: %s (line %d, column %d)", fault.text,

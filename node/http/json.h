@@ -10,6 +10,7 @@
 void http_json_init(void);
 
 /* Parses a body without calling malloc(), unless it is very large. Repeated fields are refused.
+ * A small body that repeats the one before is not parsed again.
  * The result is read-only, must not be retained, and goes back to http_json_release() before the
  * next is borrowed. For the loop's thread alone; other threads may use jansson meanwhile. */
 json_t *http_json_borrow(struct str body, struct error *error);

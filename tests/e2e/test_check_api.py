@@ -67,6 +67,16 @@ def key(request):
     return hashlib.sha256(request.node.name.encode()).hexdigest()
 
 
+def test_a_repeated_body_is_read_rightly_whatever_came_between(nodes):
+    limits = [{"limit": 50, "window": "1h", "per": "key"}]
+    node = nodes.start({"clients": {"c": {"limits": limits}}})
+    between = [None, b"", b'{"client":"c","key":"b"', {"client": "c", "key": "b"}, {"k": "b" * 999}]
+    for spent, body in enumerate(between * 2, 1):
+        assert node.check("c", key="a")["remaining"] == 50 - spent
+        if body is not None:
+            node.http.post("/v1/check", body)
+
+
 def test_an_allowed_check_has_an_id_its_standing_and_headers(node, key):
     reply = node.check("bank", key=key)
     assert set(reply.json) == {"allowed", "id", "source", "limit", "remaining", "reset_ms"}
