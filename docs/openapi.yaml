@@ -409,7 +409,7 @@ paths:
         - *limit
       responses:
         "200":
-          description: Figures up to 3 s old.
+          description: Figures up to 5 s old.
           content:
             application/json:
               schema:

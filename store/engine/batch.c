@@ -5,8 +5,9 @@
  *
  *     keys       the marker, then each distinct counter
  *     argument   pauses known[6] wary[1] timings, then for each limit of each run:
- *                key number[2] timing[2] size[6] cost[6] checks[2] spends[1]
- *                where `checks` is 0 on all but the run's last limit
+ *                key number[2] timing[2] size[6] cost[6] checks[2] spends[1] alike[2]
+ *                where `checks` is 0 on all but the run's last limit, and `alike` more items
+ *                follow that differ only in having the next key number
  *     reply      for each run not wholly admitted: run[2] admitted[2];
  *                then an item for each counter, as it was before the call
  *
@@ -26,6 +27,7 @@ enum {
     PATIENCE_DIVISOR = 8,
     SPARE_CHECKS_MAX = 4096,
     REFUSAL_SIZE = 4,
+    ITEM_SIZE = 21,
 };
 
 /* The size that an advisory charge is held to, and the count of pauses that lets any pass. */
@@ -147,6 +149,22 @@ static bool asks_the_same(const struct check *a, const struct check *b)
            memcmp(a->charges, b->charges, a->charge_count * sizeof *a->charges) == 0;
 }
 
+/* Folds the last item into the one before, if that spares the script a parse. */
+static void fold_item(struct buf *items)
+{
+    enum { TERMS_AT = 2, ALIKE_AT = 19 };
+    if (items->len < 2 * ITEM_SIZE)
+        return;
+    const char *item = items->data + items->len - ITEM_SIZE;
+    char *before = items->data + items->len - 2 * ITEM_SIZE;
+    uint64_t alike = bytes_get(before + ALIKE_AT, 2) + 1;
+    if (bytes_get(item, 2) == bytes_get(before, 2) + alike &&
+        memcmp(item + TERMS_AT, before + TERMS_AT, ALIKE_AT - TERMS_AT) == 0) {
+        bytes_put(before + ALIKE_AT, 2, alike);
+        items->len -= ITEM_SIZE;
+    }
+}
+
 static void add_run(struct lane *lane, struct call *call, const struct check *check, size_t length)
 {
     struct command *command = &lane->engine->command;
@@ -167,6 +185,8 @@ static void add_run(struct lane *lane, struct call *call, const struct check *ch
         bytes_add(&command->items, COUNTER_FIELD_SIZE, charge->cost);
         bytes_add(&command->items, 2, i + 1 == check->charge_count ? length : 0);
         bytes_add(&command->items, 1, !check->peek);
+        bytes_add(&command->items, 2, 0);
+        fold_item(&command->items);
     }
 }
 

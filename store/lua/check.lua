@@ -18,16 +18,25 @@ local function check()
   local run, run_size, fits = {}, 0, 65535
   local run_count, refusals = 0, {heading(DONE)}
   local at, finish = position, #request
+  local index, timing_number, limit, cost, checks, spends
+  local alike = 0
 
-  while at < finish do
-    local index, timing, limit, cost, repeats, spends
-    index, timing, limit, cost, repeats, spends, at = parse('<HHI6I6HB', request, at)
+  while alike > 0 or at < finish do
+    if alike > 0 then
+      index, alike = index + 1, alike - 1
+    else
+      index, timing_number, limit, cost, checks, spends, alike, at =
+        parse('<HHI6I6HBH', request, at)
+    end
     local counter = counters[index]
     if not counter then
-      timing = timings[timing]
-      stored[index] = stored[index] and counter_or_nil(stored[index]) or false
-      if stored[index] then
-        local held, expiry, sum, stamp, amount, older_at = open(timing, stored[index])
+      local timing, value = timings[timing_number], stored[index]
+      if value and #value ~= HEAD_SIZE then
+        value = counter_or_nil(value) or false
+        stored[index] = value
+      end
+      if value then
+        local held, expiry, sum, stamp, amount, older_at = open(timing, value)
         counter = {held, 0, timing, expiry, sum, stamp, amount, older_at}
       else
         counter = {0, 0, timing, 0, 0, 0, 0, 0}
@@ -42,9 +51,10 @@ local function check()
       fits = (room - room % cost) / cost
     end
 
-    if repeats == 0 then -- more limits of the same check follow
+    if checks == 0 then -- more limits of the same check follow
       run[run_size + 1], run[run_size + 2], run_size = counter, cost, run_size + 2
     else
+      local repeats = checks
       if fits < repeats then
         refusals[#refusals + 1] = pack('<HH', run_count, fits)
         repeats = fits
@@ -58,10 +68,10 @@ local function check()
     end
   end
 
-  for index = 2, #keys do
-    local c = counters[index]
+  for i = 2, #keys do
+    local c = counters[i]
     if c[2] > 0 then
-      charge(keys[index], stored[index], c[3], c[2], c[4], c[5], c[6], c[7], c[8])
+      charge(keys[i], stored[i], c[3], c[2], c[4], c[5], c[6], c[7], c[8])
     end
   end
   stored[1] = table.concat(refusals)

@@ -3,6 +3,7 @@
 local SLICES_MAX, SLICE_SIZE, HEAD_SIZE = 64, 12, 24
 local NEWEST_OFFSET, OLDER_AT, OLDER_SIZE_MAX = '12', HEAD_SIZE + 1, (SLICES_MAX - 1) * SLICE_SIZE
 local HEAD, SLICE = '<I6I6I6I6', '<I6I6'
+local HEAD_AND_OLDER = '<I6I6I6I6c0'
 local AMOUNT_MAX = 4e12
 local ceil, floor = math.ceil, math.floor
 
@@ -108,8 +109,8 @@ local expiry_texts = {}
 
 -- Writes a counter from its parts, and returns its stored form.
 local function store(key, timing, sum, stamp, amount, older)
-  local expiry = expiry_of(timing, stretch_start(timing, stamp))
-  local stored = pack(HEAD, expiry, sum, stamp, amount) .. older
+  local expiry = stamp == now and timing.expiry or expiry_of(timing, stretch_start(timing, stamp))
+  local stored = pack(HEAD_AND_OLDER, expiry, sum, stamp, amount, older)
   expiry_texts[expiry] = expiry_texts[expiry] or ('%.0f'):format(expiry)
   call('SET', key, stored, 'PXAT', expiry_texts[expiry])
   return stored

@@ -7,7 +7,7 @@
 #include "node/api/admin/page.h"
 #include "node/api/usage/common.h"
 
-enum { FRESH_MS = 3000, PEEKS_AT_ONCE = 250 };
+enum { FRESH_MS = 5000, PEEKS_AT_ONCE = 250 };
 
 struct gauge {
     struct survey *survey;
