@@ -17,7 +17,7 @@ static json_t *describe_limit(const struct client *client, const struct limit *l
     json_t *burst = rule->algorithm == ALGORITHM_BUCKET
                         ? json_integer((json_int_t)rule_capacity(rule, limit->size))
                         : NULL;
-    const char *timezone = *rule->timezone ? rule->timezone : "UTC";
+    const char *zone = *rule->timezone ? rule->timezone : "UTC";
     /* clang-format off */
     return json_pack("{s:s, s:I, s:b, s:s, s:I, s:s*, s:s, s:s, s:s*, s:o*, s:s}",
         "name", limit->name.data,
@@ -25,7 +25,7 @@ static json_t *describe_limit(const struct client *client, const struct limit *l
         "concurrent", rule->concurrent,
         "window", quota_window(rule).text,
         "window_ms", (json_int_t)rule->window_ms,
-        "timezone", rule->calendar ? timezone : NULL,
+        "timezone", rule->calendar ? zone : NULL,
         "unit", client->units[limit->unit].data,
         "per", limit->per.len ? limit->per.data : "client",
         "algorithm", rule->concurrent ? NULL : algorithm_name(rule->algorithm),
