@@ -3,12 +3,12 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/units.h"
-#include "node/audit.h"
-#include "node/certificate.h"
-#include "node/cluster.h"
 #include "node/grpc/server.h"
 #include "node/parts.h"
-#include "node/policies.h"
+#include "node/parts/audit.h"
+#include "node/parts/certificate.h"
+#include "node/parts/cluster.h"
+#include "node/parts/policies.h"
 
 enum { DRAIN_MS = 3000 }; /* on top of the time that a check may wait for Redis */
 

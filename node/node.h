@@ -2,10 +2,10 @@
 #pragma once
 
 #include "node/api/access.h"
-#include "node/api/metrics.h"
 #include "node/api/routes.h"
-#include "node/api/status.h"
 #include "node/http/server.h"
+#include "node/monitor/metrics.h"
+#include "node/monitor/status.h"
 #include "node/options.h"
 #include "store/store.h"
 

@@ -11,12 +11,12 @@
 #include "base/mem.h"
 #include "node/api/admin.h"
 #include "node/api/usage.h"
-#include "node/audit.h"
-#include "node/certificate.h"
-#include "node/cluster.h"
 #include "node/grpc/services.h"
-#include "node/policies.h"
-#include "node/state_dir.h"
+#include "node/parts/audit.h"
+#include "node/parts/certificate.h"
+#include "node/parts/cluster.h"
+#include "node/parts/policies.h"
+#include "node/parts/state_dir.h"
 
 enum {
     CHECKS_BODY_MAX = 2 * 1024 * 1024,

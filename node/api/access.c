@@ -4,7 +4,7 @@
 #include <sodium.h>
 
 #include "base/bytes.h"
-#include "node/policies.h"
+#include "node/parts/policies.h"
 
 static const struct identity nobody = {0};
 static const struct identity anonymous_checker = {.checks = true};

@@ -4,7 +4,7 @@
 #pragma once
 
 #include "node/api/route.h"
-#include "node/policies.h"
+#include "node/parts/policies.h"
 
 struct admin;
 

@@ -1,8 +1,8 @@
 #include "node/api/intake.h"
 
-#include "node/audit.h"
 #include "node/node.h"
-#include "node/policies.h"
+#include "node/parts/audit.h"
+#include "node/parts/policies.h"
 #include "store/policy/text.h"
 
 static const int statuses[] = {[ENGINE_ACCEPTED] = INTAKE_ACCEPTED,

@@ -3,7 +3,7 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/mem.h"
-#include "node/cluster.h"
+#include "node/parts/cluster.h"
 
 static bool is_listed(const struct membership *membership, struct str name)
 {

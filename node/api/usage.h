@@ -4,7 +4,7 @@
 #include <uv.h>
 
 #include "node/api/route.h"
-#include "node/policies.h"
+#include "node/parts/policies.h"
 #include "store/engine.h"
 
 struct usage;

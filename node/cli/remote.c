@@ -6,7 +6,7 @@
 
 #include "node/http/client.h"
 #include "node/http/json.h"
-#include "node/state_dir.h"
+#include "node/parts/state_dir.h"
 
 enum { HTTP_PORT = 80, HTTPS_PORT = 443 };
 

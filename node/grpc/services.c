@@ -1,8 +1,8 @@
 #include "node/grpc/services.h"
 
-#include "node/api/prometheus.h"
 #include "node/envoy/routes.h"
 #include "node/grpc/limiter.h"
+#include "node/monitor/prometheus.h"
 #include "node/node.h"
 #include "proto/grpc/health.pb-c.h"
 #include "proto/grpc/ratelimit.pb-c.h"

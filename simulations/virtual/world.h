@@ -6,7 +6,7 @@
  */
 #pragma once
 
-#include "node/membership.h"
+#include "node/parts/membership.h"
 #include "simulations/provider.h"
 #include "simulations/stage.h"
 #include "simulations/virtual/agenda.h"

@@ -2,7 +2,7 @@
  * sends it and how, and then a packet, or a payload to be sealed with the cluster's secret. */
 #include <stdlib.h>
 
-#include "node/membership.h"
+#include "node/parts/membership.h"
 #include "tests/fuzz/workload.h"
 
 enum manner { SEALED, KNOCK, RAW, THEN_WAIT };

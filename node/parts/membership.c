@@ -1,4 +1,4 @@
-#include "node/membership.h"
+#include "node/parts/membership.h"
 
 #include <assert.h>
 #include <stdio.h>

@@ -1,4 +1,4 @@
-#include "node/cluster.h"
+#include "node/parts/cluster.h"
 
 #include <inttypes.h>
 #include <sodium.h>
@@ -9,7 +9,7 @@
 #include "base/mem.h"
 #include "gossip/advertise.h"
 #include "gossip/udp.h"
-#include "node/api/prometheus.h"
+#include "node/monitor/prometheus.h"
 
 enum { SECRET_FILE_MAX = 4096, COMPLAINT_GAP_MS = 60000 };
 

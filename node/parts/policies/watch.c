@@ -1,4 +1,4 @@
-#include "node/policies/watch.h"
+#include "node/parts/policies/watch.h"
 
 #include <errno.h>
 #include <fcntl.h>

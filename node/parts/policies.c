@@ -1,13 +1,13 @@
-#include "node/policies.h"
+#include "node/parts/policies.h"
 
 #include <inttypes.h>
 
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/mem.h"
-#include "node/api/prometheus.h"
 #include "node/http/json.h"
-#include "node/policies/watch.h"
+#include "node/monitor/prometheus.h"
+#include "node/parts/policies/watch.h"
 #include "store/policy/fields.h"
 
 enum { FIRST_READ_PATIENCE_MS = 1000, REFUSALS_SHOWN_MAX = 100 };

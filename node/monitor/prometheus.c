@@ -1,4 +1,4 @@
-#include "node/api/prometheus.h"
+#include "node/monitor/prometheus.h"
 
 #include <stdarg.h>
 #include <stdio.h>

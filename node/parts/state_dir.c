@@ -1,4 +1,4 @@
-#include "node/state_dir.h"
+#include "node/parts/state_dir.h"
 
 #include <errno.h>
 #include <fcntl.h>

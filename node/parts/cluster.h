@@ -8,7 +8,7 @@
 #include <uv.h>
 
 #include "base/buf.h"
-#include "node/membership.h"
+#include "node/parts/membership.h"
 
 struct cluster;
 

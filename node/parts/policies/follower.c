@@ -1,4 +1,4 @@
-#include "node/policies/follower.h"
+#include "node/parts/policies/follower.h"
 
 #include "base/log.h"
 #include "base/mem.h"

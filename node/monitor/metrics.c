@@ -1,15 +1,15 @@
-#include "node/api/metrics.h"
+#include "node/monitor/metrics.h"
 
 #include "base/clock.h"
 #include "node/api/intake.h"
-#include "node/api/prometheus.h"
-#include "node/api/redis_status.h"
-#include "node/audit.h"
-#include "node/certificate.h"
-#include "node/cluster.h"
 #include "node/grpc/services.h"
+#include "node/monitor/prometheus.h"
+#include "node/monitor/redis_status.h"
 #include "node/node.h"
-#include "node/policies.h"
+#include "node/parts/audit.h"
+#include "node/parts/certificate.h"
+#include "node/parts/cluster.h"
+#include "node/parts/policies.h"
 
 static const int64_t bounds_us[METRICS_BUCKETS - 1] = {
     25, 50, 100, 250, 500, 1000, 2500, 5000, 10000, 25000, 50000, 100000, 250000, 500000, 1000000};

@@ -4,7 +4,7 @@
  *     KIND NAME DOCUMENT          (any number)
  *     CHECKSUM                    (hash_stable() of all that precedes it, in 16 hex digits)
  */
-#include "node/policies/copy.h"
+#include "node/parts/policies/copy.h"
 
 #include <inttypes.h>
 #include <stdio.h>

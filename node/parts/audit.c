@@ -1,4 +1,4 @@
-#include "node/audit.h"
+#include "node/parts/audit.h"
 
 #include <inttypes.h>
 
@@ -7,9 +7,9 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/mem.h"
-#include "node/api/prometheus.h"
 #include "node/http/json.h"
-#include "node/supervisor.h"
+#include "node/monitor/prometheus.h"
+#include "node/parts/supervisor.h"
 
 _Static_assert((int)DECISION_ID_SIZE == RECORD_ID_SIZE, "ids are recorded whole");
 _Static_assert((int)POLICY_UNITS_MAX <= RECORD_UNITS_MAX, "every unit is recorded");

@@ -6,8 +6,8 @@
 #include <uv.h>
 
 #include "base/buf.h"
-#include "node/policies/copy.h"
-#include "node/policies/follower.h"
+#include "node/parts/policies/copy.h"
+#include "node/parts/policies/follower.h"
 #include "store/engine.h"
 #include "store/policy_file.h"
 

@@ -1,10 +1,10 @@
-#include "node/certificate.h"
+#include "node/parts/certificate.h"
 
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/mem.h"
-#include "node/api/prometheus.h"
 #include "node/http/json.h"
+#include "node/monitor/prometheus.h"
 
 enum { REFRESH_INTERVAL_MS = 1000 };
 

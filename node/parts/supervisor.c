@@ -1,4 +1,4 @@
-#include "node/supervisor.h"
+#include "node/parts/supervisor.h"
 
 #include <inttypes.h>
 #include <limits.h>

@@ -1,7 +1,7 @@
-#include "node/api/redis_status.h"
+#include "node/monitor/redis_status.h"
 
-#include "node/api/prometheus.h"
 #include "node/http/json.h"
+#include "node/monitor/prometheus.h"
 
 static json_t *describe_lanes(const struct redis_status *status,
                               const struct redis_server_status *server)

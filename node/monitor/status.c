@@ -1,17 +1,17 @@
-#include "node/api/status.h"
+#include "node/monitor/status.h"
 
 #include <inttypes.h>
 
 #include "base/clock.h"
 #include "base/mem.h"
-#include "node/api/redis_status.h"
-#include "node/audit.h"
-#include "node/certificate.h"
-#include "node/cluster.h"
 #include "node/grpc/services.h"
 #include "node/http/json.h"
+#include "node/monitor/redis_status.h"
 #include "node/node.h"
-#include "node/policies.h"
+#include "node/parts/audit.h"
+#include "node/parts/certificate.h"
+#include "node/parts/cluster.h"
+#include "node/parts/policies.h"
 #include "node/quota.h"
 #include "store/envoy/domain.h"
 
