@@ -9,7 +9,7 @@
  *     timing     the fields of struct timing, 6 bytes each
  *     timings    count[2], then each timing; they are numbered from 1
  *
- * batch.c, settle.c, sync.c and errand.c in engine/ each describe the rest for their operation.
+ * batch.c, reconcile.c, sync.c and errand.c in engine/ each describe the rest of their operation.
  *
  * In keys, T is one of SCRIPT_TAGS hash tags, drawn from the client's name. On Redis Cluster each
  * tag is a lane, with its own marker, register and pauses under {T}; and a fail-open client whose
@@ -38,7 +38,7 @@ extern const char script_tags[SCRIPT_TAGS][3];
 
 enum script_operation {
     SCRIPT_CHECK = 1,
-    SCRIPT_SETTLE = 2,
+    SCRIPT_RECONCILE = 2,
     SCRIPT_SYNC = 3,
     SCRIPT_ERRANDS = 4,
     SCRIPT_OPERATION_END,

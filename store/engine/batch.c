@@ -119,7 +119,7 @@ static bool is_held_for_restore(const struct lane *lane, const struct check *che
     return false;
 }
 
-/* Moves the checks of the next call to `batch`. Their counters are settled first. */
+/* Moves the checks of the next call to `batch`. Their counters are reconciled first. */
 static void gather(struct lane *lane, struct list *batch)
 {
     size_t charges = 0;
@@ -136,11 +136,11 @@ static void gather(struct lane *lane, struct list *batch)
             continue;
         }
         for (size_t i = 0; i < check->charge_count; i++)
-            settle_include(lane, check->charges[i].tally->mirror);
+            reconcile_include(lane, check->charges[i].tally->mirror);
         charges += check->charge_count;
         list_push(batch, &check->link);
     }
-    settle_send(lane);
+    reconcile_send(lane);
 }
 
 static bool asks_the_same(const struct check *a, const struct check *b)
@@ -246,7 +246,7 @@ static void send_batch(struct lane *lane)
 bool batch_apply(struct lane *lane, struct call *call, struct outcome *outcome)
 {
     struct str refusals = outcome->heading.rest;
-    if (refusals.len % REFUSAL_SIZE || !settle_see_all(lane, call, outcome))
+    if (refusals.len % REFUSAL_SIZE || !reconcile_see_all(lane, call, outcome))
         return false;
 
     size_t run = SIZE_MAX;

@@ -104,14 +104,30 @@ struct command *command_begin(struct lane *lane)
     return command;
 }
 
+/* Many limits have the same timing, and each that the script reads costs it as much as a check. */
+static uint16_t add_timing(struct command *command, const struct timing *timing)
+{
+    enum { LOOK_BACK = 16 };
+    struct buf *timings = &command->timings;
+    size_t start = timings->len;
+    timing_encode(timing, timings);
+    size_t size = timings->len - start;
+    for (size_t back = 1; back <= MIN(command->timing_count, LOOK_BACK); back++) {
+        if (memcmp(timings->data + start - back * size, timings->data + start, size) == 0) {
+            timings->len = start;
+            return (uint16_t)(command->timing_count + 1 - back);
+        }
+    }
+    return ++command->timing_count;
+}
+
 uint16_t command_timing(struct command *command, struct meter *meter, uint64_t drain)
 {
     if (meter->call_serial != command->serial || meter->call_drain != drain) {
         struct timing timing = meter_timing(meter, drain);
-        timing_encode(&timing, &command->timings);
         meter->call_serial = command->serial;
         meter->call_drain = drain;
-        meter->call_index = ++command->timing_count;
+        meter->call_index = add_timing(command, &timing);
     }
     return meter->call_index;
 }
@@ -123,7 +139,7 @@ struct script_call command_finish(struct command *command, enum script_operation
     bytes_put(argument->data, 1, operation);
     bytes_put(argument->data + DEADLINE_AT, COUNTER_FIELD_SIZE, (uint64_t)deadline_ms);
     bytes_put(argument->data + EPOCH_AT, 8, epoch);
-    if (operation == SCRIPT_CHECK || operation == SCRIPT_SETTLE) {
+    if (operation == SCRIPT_CHECK || operation == SCRIPT_RECONCILE) {
         bytes_add(argument, 2, command->timing_count);
         buf_add(argument, buf_str(&command->timings));
         buf_add(argument, buf_str(&command->items));

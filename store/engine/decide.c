@@ -328,7 +328,7 @@ static void spend_share(struct engine *engine, struct lane *lane, const struct c
         counter_charge(&mirror->owed, &tally->meter->timing, engine_now_ms(engine), share->cost);
         mirror->owed_drain = share->drain;
         mirror->owes_more = true;
-        settle_review(&engine->lanes[mirror->lane], mirror);
+        reconcile_review(&engine->lanes[mirror->lane], mirror);
     }
     table_recount(&engine->table, tally);
     ledger_note(engine, tally, true);

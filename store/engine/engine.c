@@ -34,7 +34,7 @@ static void init_lane(struct engine *engine, struct lane *lane)
     list_init(&lane->deferred[0]);
     list_init(&lane->deferred[1]);
     link_init(lane);
-    settle_init(&lane->settlement);
+    reconcile_init(&lane->reconciler);
 }
 
 struct engine *engine_create(const struct engine_options *options, const struct engine_host *host,
@@ -83,7 +83,7 @@ void engine_destroy(struct engine *engine, int64_t now_us)
 
     EACH_LANE (lane, engine) {
         errand_free_deferred(lane);
-        buf_free(&lane->settlement.trash);
+        buf_free(&lane->reconciler.trash);
     }
     batch_free_spares(engine);
     memo_free(&engine->answers);
@@ -178,7 +178,7 @@ static bool is_in_grace(struct engine *engine)
 static int64_t send_calls(struct lane *lane)
 {
     int64_t due_us = sync_tick(lane);
-    due_us = earlier(due_us, settle_tick(lane));
+    due_us = earlier(due_us, reconcile_tick(lane));
     errand_tick(lane);
     return earlier(due_us, batch_tick(lane));
 }
@@ -214,7 +214,7 @@ static void add_lane_status(struct engine_status *status, const struct lane *lan
     status->redis.connected &= lane->link.state == LINK_UP;
     if (lane->sync.evicts)
         status->redis.eviction_policy = lane->sync.eviction_policy;
-    status->recovery.restoring |= lane->settlement.restoring;
+    status->recovery.restoring |= lane->reconciler.restoring;
     /* A Redis that is away must not keep the node from being ready. */
     status->recovery.starting |= !lane->engine->failures && sync_is_starting(lane);
     status->recovery.holding_closed |= sync_holds_any(lane);

@@ -1,7 +1,7 @@
 /* Errands: small jobs for Redis that each carry their own keys and fields (lua/errands.lua).
  *
  * One is answered within the timeout, like a check. If Redis has not done it by then and it is
- * worth keeping, it is deferred: saved in the ledger, and sent again once the lane has settled its
+ * worth keeping, it is deferred: saved in the ledger, and sent again once the lane has paid its
  * debts, since a refund that overtook its charge would be lost.
  *
  *     keys       the marker, then each errand's
@@ -12,7 +12,7 @@
 
 enum { ERRANDS_PER_CALL = 64 };
 
-_Static_assert(ERRANDS_PER_CALL *POLICY_LIMITS_MAX * 3 < SCRIPT_KEYS_MAX, "settling them fits");
+_Static_assert(ERRANDS_PER_CALL *POLICY_LIMITS_MAX * 3 < SCRIPT_KEYS_MAX, "reconciling them fits");
 
 static struct errand *errand_of(struct list *link)
 {
@@ -44,7 +44,7 @@ void errand_see(struct lane *lane, const struct errand *errand, struct bytes_rea
     for (size_t i = 0; i < errand->tally_count; i++) {
         struct str stored = bytes_read_run(reply);
         if (!reply->failed && counter_is_encoding(stored)) {
-            settle_see(lane, errand->tallies[i], stored);
+            reconcile_see(lane, errand->tallies[i], stored);
             ledger_note(lane->engine, errand->tallies[i], errand->fail_closed);
         }
     }
@@ -69,8 +69,7 @@ static void destroy(struct errand *errand)
 void errand_defer(struct lane *lane, struct errand *errand)
 {
     struct engine *engine = lane->engine;
-    if (errand->keep_until_ms <= engine_now_ms(engine) ||
-        engine->deferred_count >= ENGINE_DEFERRED_MAX) {
+    if (errand->keep_until_ms <= engine_now_ms(engine)) {
         destroy(errand);
         return;
     }
@@ -121,7 +120,7 @@ void errand_free_deferred(struct lane *lane)
 static struct errand *take_deferred(struct lane *lane)
 {
     for (size_t closed = 0; closed < 2; closed++) {
-        if (list_is_empty(&lane->deferred[closed]) || !settle_is_done(lane, closed) ||
+        if (list_is_empty(&lane->deferred[closed]) || !reconcile_is_done(lane, closed) ||
             (closed && sync_holds_any(lane)))
             continue;
         struct errand *errand = errand_of(list_pop(&lane->deferred[closed]));
@@ -133,7 +132,7 @@ static struct errand *take_deferred(struct lane *lane)
     return NULL;
 }
 
-/* Moves the errands of the next call to `batch`. Their counters are settled first. */
+/* Moves the errands of the next call to `batch`. Their counters are reconciled first. */
 static void gather(struct lane *lane, struct list *batch)
 {
     bool backlog = !lane->link.in_flight[SCRIPT_ERRANDS];
@@ -148,10 +147,10 @@ static void gather(struct lane *lane, struct list *batch)
             continue;
         }
         for (size_t i = 0; i < errand->tally_count; i++)
-            settle_include(lane, errand->tallies[i]->mirror);
+            reconcile_include(lane, errand->tallies[i]->mirror);
         list_push(batch, &errand->link);
     }
-    settle_send(lane);
+    reconcile_send(lane);
 }
 
 static bool send_errands(struct lane *lane)

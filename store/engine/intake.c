@@ -31,7 +31,7 @@ static void renew_meter(struct engine *engine, struct meter *meter, const struct
     meter->retimings += retimed;
     EACH_LANE (each, engine)
         if (retimed || moved)
-            settle_review_all(each);
+            reconcile_review_all(each);
 }
 
 static void guard(struct engine *engine, int64_t lifetime_ms)
@@ -118,7 +118,7 @@ struct charge intake_charge(struct engine *engine, const struct client *client, 
         mirror->drain = charge.drain;
         if (mirror->lane != lane->index || list_is_empty(&mirror->link)) {
             mirror->lane = (uint8_t)lane->index;
-            settle_review(lane, mirror);
+            reconcile_review(lane, mirror);
         }
     }
     return charge;
@@ -224,7 +224,7 @@ bool engine_reset(struct engine *engine, const struct limit *limit, struct str k
     table_clear(&engine->table, tally);
     ledger_note(engine, tally, true);
     if (in_redis && lane)
-        settle_delete_counter(lane, tally);
+        reconcile_delete_counter(lane, tally);
     line_wake(engine, client, limit, key);
     return true;
 }

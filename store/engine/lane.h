@@ -1,11 +1,11 @@
 /* A lane (see engine_io.h): its connection, its calls, and what they are made of.
  *
- *     link.c      the connection, the calls in flight on it, and the breaker
- *     command.c   names keys and assembles a call
- *     batch.c     the call that decides waiting checks
- *     settle.c    the call that restores lost state and pays debts
- *     sync.c      the call that finds the epoch, the other nodes and the pauses
- *     errand.c    the call that carries small jobs for tickets and idempotency keys
+ *     link.c        the connection, the calls in flight on it, and the breaker
+ *     command.c     names keys and assembles a call
+ *     batch.c       the call that decides waiting checks
+ *     reconcile.c   the call that restores lost state and pays debts
+ *     sync.c        the call that finds the epoch, the other nodes and the pauses
+ *     errand.c      the call that carries small jobs for tickets and idempotency keys
  *
  * Each *_tick() does what is due; a time that it returns is when it next needs to run. Each
  * *_apply() takes in a reply, or returns false, having changed nothing, if that is malformed. Each
@@ -26,7 +26,7 @@ struct call {
     int64_t sent_us;
     struct list checks, errands;
     struct tallies tallies; /* in the order of the reply's items */
-    struct buf trash;       /* the part of the settlement's that it deletes */
+    struct buf trash;       /* the part of the reconciler's that it deletes */
 };
 
 enum link_state {
@@ -82,8 +82,8 @@ struct sync {
 };
 
 /* Every mirror is in one of these lists. Index 1 is for fail-closed clients, which go first. */
-struct settlement {
-    struct list settled[2], unsettled[2], settling[2];
+struct reconciler {
+    struct list in_step[2], due[2], sent[2];
     struct buf trash; /* runs: names of keys to delete */
     bool trash_is_urgent;
     bool restoring;
@@ -96,11 +96,11 @@ struct lane {
     struct link link;
     struct epoch epoch;
     struct sync sync;
-    struct settlement settlement;
+    struct reconciler reconciler;
     struct list waiting; /* checks not yet sent */
     size_t waiting_count;
     struct list errands;
-    struct list deferred[2]; /* errands; indexed like the settlement's lists */
+    struct list deferred[2]; /* errands; indexed like the reconciler's lists */
 };
 
 struct moment lane_moment(const struct lane *lane);
@@ -167,23 +167,24 @@ void batch_give_up(struct lane *lane);
 void batch_expire(struct engine *engine);
 void batch_free_spares(struct engine *engine);
 
-void settle_init(struct settlement *settlement);
-/* Files a mirror in the right list: when it is new, and when it may need settling. */
-void settle_review(struct lane *lane, struct mirror *mirror);
-void settle_review_all(struct lane *lane);
-/* Puts it in the next call, if it needs settling. */
-void settle_include(struct lane *lane, struct mirror *mirror);
+void reconcile_init(struct reconciler *reconciler);
+/* Files a mirror in the right list: when it is new, and when it may need reconciling. */
+void reconcile_review(struct lane *lane, struct mirror *mirror);
+void reconcile_review_all(struct lane *lane);
+/* Puts it in the next call, if it needs reconciling. */
+void reconcile_include(struct lane *lane, struct mirror *mirror);
 /* Sends that call, unless it is empty. */
-void settle_send(struct lane *lane);
-int64_t settle_tick(struct lane *lane);
-bool settle_apply(struct lane *lane, struct call *call, struct outcome *outcome);
-void settle_abandon(struct lane *lane, struct call *call, bool may_have_run);
-bool settle_is_done(const struct lane *lane, bool fail_closed);
-void settle_delete_counter(struct lane *lane, const struct tally *tally);
-/* Records what Redis says that a counter holds, which must be an encoding. */
-void settle_see(struct lane *lane, struct tally *tally, struct str stored);
+void reconcile_send(struct lane *lane);
+int64_t reconcile_tick(struct lane *lane);
+bool reconcile_apply(struct lane *lane, struct call *call, struct outcome *outcome);
+void reconcile_abandon(struct lane *lane, struct call *call, bool may_have_run);
+bool reconcile_is_done(const struct lane *lane, bool fail_closed);
+void reconcile_delete_counter(struct lane *lane, const struct tally *tally);
+/* Records what Redis says that a counter holds, which must be an encoding; unless that would
+ * overwrite what has yet to be restored. */
+void reconcile_see(struct lane *lane, struct tally *tally, struct str stored);
 /* The same for each of a call's counters. False if the reply is malformed. */
-bool settle_see_all(struct lane *lane, const struct call *call, const struct outcome *outcome);
+bool reconcile_see_all(struct lane *lane, const struct call *call, const struct outcome *outcome);
 
 int64_t sync_tick(struct lane *lane);
 bool sync_apply(struct lane *lane, struct outcome *outcome);
@@ -208,7 +209,7 @@ struct errand {
     /* Called once, by the deadline: with the reply, or with NULL. May be NULL. */
     void (*answer)(struct lane *lane, struct errand *errand, const struct str *reply);
     void *context;
-    /* Its counters, which are settled first, and pinned until the answer. */
+    /* Its counters, which are reconciled first, and pinned until the answer. */
     size_t tally_count;
     struct tally *tallies[POLICY_LIMITS_MAX];
 };
@@ -227,6 +228,7 @@ void errand_expire(struct lane *lane);
 bool errand_apply(struct lane *lane, struct call *call, struct outcome *outcome);
 void errand_abandon(struct lane *lane, struct call *call, bool may_have_run);
 void errand_give_up(struct lane *lane);
-/* Keeps one that has no one to answer until Redis can take it, or frees it. */
+/* Keeps one that has no one to answer until Redis can take it, or frees it. The cap is for whoever
+ * sets `keep_until_ms` to heed, since from then on it has been promised. */
 void errand_defer(struct lane *lane, struct errand *errand);
 void errand_free_deferred(struct lane *lane);

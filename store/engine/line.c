@@ -18,7 +18,8 @@ enum {
 
 struct line {
     struct alarm alarm;
-    struct list visits; /* those that are not busy, oldest first */
+    struct list visits;     /* those that are not busy, oldest first */
+    struct visit *last_put; /* NULL once it has left */
     size_t count, busy;
     uint64_t costs[POLICY_UNITS_MAX]; /* of `visits` */
     uint64_t room[POLICY_UNITS_MAX];  /* that the last attempt left */
@@ -86,18 +87,29 @@ static void take_out(struct line *line, struct visit *visit)
 {
     list_remove(&visit->in_line);
     line->count--;
+    if (line->last_put == visit)
+        line->last_put = NULL;
     for (size_t unit = 0; unit < POLICY_UNITS_MAX; unit++)
         line->costs[unit] -= visit->costs[unit];
 }
 
+/* The link that the visit belongs just ahead of. Newcomers belong at the back, those that return
+ * from an attempt near the front, and each of a stream from another line soon after the last. */
+static struct list *place_of(struct line *line, const struct visit *visit)
+{
+    if (!line->count || visit->serial > visit_of(line->visits.prev)->serial)
+        return &line->visits;
+    struct visit *last = line->last_put;
+    struct list *place = last && last->serial < visit->serial ? &last->in_line : line->visits.next;
+    while (visit_of(place)->serial < visit->serial)
+        place = place->next;
+    return place;
+}
+
 static void put_in(struct engine *engine, struct line *line, struct visit *visit)
 {
-    /* Newcomers belong at the back, and those that return from an attempt near the front. */
-    struct list *place = &line->visits;
-    if (line->count && visit->serial < visit_of(line->visits.prev)->serial)
-        for (place = line->visits.next; visit_of(place)->serial < visit->serial;)
-            place = place->next;
-    list_push(place, &visit->in_line);
+    list_push(place_of(line, visit), &visit->in_line);
+    line->last_put = visit;
     line->count++;
     for (size_t unit = 0; unit < POLICY_UNITS_MAX; unit++)
         line->costs[unit] += visit->costs[unit];

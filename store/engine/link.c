@@ -67,8 +67,8 @@ static void abandon_oldest(struct lane *lane, bool may_have_run)
     struct call *call = &lane->link.calls[lane->link.oldest_call];
     if (call->operation == SCRIPT_CHECK)
         batch_abandon(lane, call, may_have_run);
-    else if (call->operation == SCRIPT_SETTLE)
-        settle_abandon(lane, call, may_have_run);
+    else if (call->operation == SCRIPT_RECONCILE)
+        reconcile_abandon(lane, call, may_have_run);
     else if (call->operation == SCRIPT_ERRANDS)
         errand_abandon(lane, call, may_have_run);
     else
@@ -183,10 +183,10 @@ static void learn_offset(struct link *link, int64_t redis_us, int64_t sent_us, i
 static bool apply(struct lane *lane, struct call *call, struct outcome *outcome)
 {
     struct link *link = &lane->link;
-    bool sound = call->operation == SCRIPT_CHECK     ? batch_apply(lane, call, outcome)
-                 : call->operation == SCRIPT_SETTLE  ? settle_apply(lane, call, outcome)
-                 : call->operation == SCRIPT_ERRANDS ? errand_apply(lane, call, outcome)
-                                                     : sync_apply(lane, outcome);
+    bool sound = call->operation == SCRIPT_CHECK       ? batch_apply(lane, call, outcome)
+                 : call->operation == SCRIPT_RECONCILE ? reconcile_apply(lane, call, outcome)
+                 : call->operation == SCRIPT_ERRANDS   ? errand_apply(lane, call, outcome)
+                                                       : sync_apply(lane, outcome);
     if (!sound)
         return false;
 

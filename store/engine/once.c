@@ -205,7 +205,7 @@ void once_finish(struct engine *engine, struct visit *visit, const struct decisi
     if (visit->lane && visit->once == ONCE_CLAIMED) {
         struct errand *errand =
             make_errand(ERRAND_REMEMBER, visit, ANSWER_LIFE_MS, buf_str(&value));
-        if (value.len && engine->deferred_count < DEFERRED_ANSWERS_MAX)
+        if (value.len && engine->deferred_count + engine->errand_count < DEFERRED_ANSWERS_MAX)
             errand->keep_until_ms = engine_now_ms(engine) + ANSWER_LIFE_MS;
         errand_start(visit->lane, errand);
     }

@@ -79,7 +79,7 @@ static bool load_mirror(struct engine *engine, struct tally *tally, struct bytes
     bool sound = load_counter(&mirror->seen, reader) && load_counter(&mirror->owed, reader);
     table->debtors += mirror->owed.count > 0;
     if (lane_count)
-        settle_review(&engine->lanes[mirror->lane], mirror);
+        reconcile_review(&engine->lanes[mirror->lane], mirror);
     return sound;
 }
 
@@ -164,6 +164,6 @@ bool engine_load(struct engine *engine, struct str page, int64_t now_us, struct 
     }
     /* A tally may have been read before the record of a later epoch. */
     EACH_LANE (lane, engine)
-        settle_review_all(lane);
+        reconcile_review_all(lane);
     return true;
 }

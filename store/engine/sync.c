@@ -106,7 +106,7 @@ static void review(struct lane *lane)
     struct engine *engine = lane->engine;
     struct epoch *epoch = &lane->epoch;
     struct sync *sync = &lane->sync;
-    if (epoch->restored != epoch->id && settle_is_done(lane, true)) {
+    if (epoch->restored != epoch->id && reconcile_is_done(lane, true)) {
         epoch->restored = epoch->id;
         engine->ledger.node_unsaved = true;
         sync->due_us = 0;
@@ -114,7 +114,7 @@ static void review(struct lane *lane)
     if (engine->leave_by_us && !sync->signing_off && !engine->pending_count &&
         !engine->errand_count && list_is_empty(&lane->deferred[0]) &&
         list_is_empty(&lane->deferred[1]) && epoch->restored == epoch->id &&
-        settle_is_done(lane, false)) {
+        reconcile_is_done(lane, false)) {
         sync->signing_off = true;
         sync->due_us = 0;
     }
@@ -151,15 +151,15 @@ static void begin_epoch(struct lane *lane, uint64_t id, int64_t age_ms, int64_t 
     struct engine *engine = lane->engine;
     struct epoch *epoch = &lane->epoch;
     if (epoch->id) {
-        if (!lane->settlement.restoring)
+        if (!lane->reconciler.restoring)
             log_warn("%s may have lost data (restarted, failed over, moved, flushed or evicting): "
                      "restoring what this node saw",
                      lane->label);
         engine->state_losses++;
-        lane->settlement.restoring = true;
+        lane->reconciler.restoring = true;
         lane->sync.pauses_taken = 0;
         lane->sync.pauses_lost = engine->pauses.serial;
-        settle_review_all(lane);
+        reconcile_review_all(lane);
     } else {
         epoch->restored = id;
     }

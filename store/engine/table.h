@@ -44,7 +44,7 @@ struct mirror {
     uint64_t call_serial;
     uint16_t call_index;
     uint8_t lane;
-    bool settling;       /* a call in flight carries it */
+    bool reconciling;    /* a call in flight carries it */
     bool owes_more;      /* than that call says */
     uint32_t retimings;  /* the meter's, when Redis last wrote the counter's expiry */
     uint32_t pins;       /* checks and calls that point to the tally */
@@ -52,7 +52,7 @@ struct mirror {
     uint64_t debt_id;    /* names the receipt for `owed` */
     uint64_t drain;      /* of a bucket, at its last check */
     uint64_t owed_drain; /* and this node's share of that, when it last spent */
-    struct list link;    /* in one of settle.c's lists */
+    struct list link;    /* in one of reconcile.c's lists */
     struct tally *tally;
 };
 

@@ -3,7 +3,7 @@
 
 local call, pack, parse, sub = redis.call, struct.pack, struct.unpack, string.sub
 
-local CHECK, SETTLE, SYNC = 1, 2, 3
+local CHECK, RECONCILE, SYNC = 1, 2, 3
 local DONE, LATE, STALE = 0, 1, 2
 
 local request = ARGV[1]

@@ -32,8 +32,9 @@ static void on_send(void *context, size_t lane, const struct script_call *call)
     node->stalled |= node->path == RIG_SILENT || node->path == RIG_REFUSED;
     if (node->stalled)
         return;
-    redisReply *reply = timed_redis_run(&rig.redis, call, rig.now_ms * 1000);
-    node->stalled = node->path == RIG_LOSES_SETTLEMENTS && operation == SCRIPT_SETTLE;
+    bool skipped = node->path == RIG_SKIPS_RECONCILING && operation == SCRIPT_RECONCILE;
+    redisReply *reply = skipped ? NULL : timed_redis_run(&rig.redis, call, rig.now_ms * 1000);
+    node->stalled = node->path == RIG_LOSES_RECONCILING && operation == SCRIPT_RECONCILE;
     assert_true(node->reply_count < RIG_REPLIES_MAX);
     if (node->stalled)
         freeReplyObject(reply);
@@ -65,6 +66,10 @@ static void deliver_reply(struct rig_node *node)
     static struct str items[SCRIPT_KEYS_MAX];
     redisReply *reply = node->replies[0];
     memmove(node->replies, node->replies + 1, --node->reply_count * sizeof(redisReply *));
+    if (!reply) {
+        engine_skipped(node->engine, 0, rig_clock_us(node) + 1000);
+        return;
+    }
     for (size_t i = 0; i < reply->elements; i++)
         items[i] = (struct str){reply->element[i]->str, reply->element[i]->len};
     engine_replied(node->engine, 0, (struct script_reply){items, reply->elements},

@@ -13,7 +13,8 @@ enum rig_path {
     RIG_CLEAR,
     RIG_REFUSED,
     RIG_SILENT,
-    RIG_LOSES_SETTLEMENTS, /* which run, but get no reply */
+    RIG_LOSES_RECONCILING, /* such calls run, but get no reply */
+    RIG_SKIPS_RECONCILING, /* as a migrating slot can, while other calls run */
 };
 
 /* What lasts of a decision. */
@@ -38,7 +39,7 @@ struct rig_node {
 
     int64_t due_us;
     bool dialing, stalled, dead;
-    redisReply *replies[RIG_REPLIES_MAX];
+    redisReply *replies[RIG_REPLIES_MAX]; /* NULL for a skipped call */
     size_t reply_count;
     struct buf ledger;
 };

@@ -134,6 +134,28 @@ TEST(settlements_that_wait_for_redis_are_capped)
     assert_int_equal(engine_status(node->engine).recovery.deferred, 0);
 }
 
+TEST(settlements_that_were_done_do_not_crowd_out_a_newer_one_at_a_restart)
+{
+    start("c: {limits: [{limit: 1000000, window: 1m, unit: tokens}]}");
+    struct check_request request = {
+        .reserve = true, .cost_count = 1, .costs = {{STR("tokens"), 0}}};
+    for (size_t done = 0; done <= ENGINE_DEFERRED_MAX;) {
+        node->path = RIG_CLEAR;
+        rig_run(3000);
+        node->path = RIG_REFUSED;
+        rig_run(2000);
+        do {
+            int64_t cost = done == ENGINE_DEFERRED_MAX ? 7 : 0;
+            assert_int_equal(rig_amend(node, rig_ask(node, &request).ticket, cost), AMEND_DEFERRED);
+        } while (++done < ENGINE_DEFERRED_MAX);
+    }
+    rig_crash(node);
+    node->path = RIG_CLEAR;
+    rig_start(node);
+    rig_run(3000);
+    assert_int_equal(rig_ask(node, &request).remaining, 1000000 - 7);
+}
+
 TEST(a_full_roster_counts_no_more_and_still_gives_a_share)
 {
     rig.has_redis = false;
@@ -167,6 +189,7 @@ int main(void)
         RIG_TEST(held_checks_are_capped_and_plain_ones_still_served),
         RIG_TEST(pauses_are_capped_but_a_running_one_can_be_extended),
         RIG_TEST(settlements_that_wait_for_redis_are_capped),
+        RIG_TEST(settlements_that_were_done_do_not_crowd_out_a_newer_one_at_a_restart),
         RIG_TEST(a_full_roster_counts_no_more_and_still_gives_a_share),
         cmocka_unit_test(remembered_answers_level_off_and_the_oldest_go_first),
     };

@@ -107,9 +107,9 @@ TEST(a_debt_is_paid_once_through_lost_replies_growth_and_a_crash)
     start(2, OPEN);
     cut_redis();
     rig_spend(n1, "k", 10);
-    rig_set_paths(RIG_LOSES_SETTLEMENTS);
+    rig_set_paths(RIG_LOSES_RECONCILING);
     rig_run(5000);
-    assert_true(n1->calls[SCRIPT_SETTLE] > 3);
+    assert_true(n1->calls[SCRIPT_RECONCILE] > 3);
     assert_int_equal(spent_in_redis(n2, "k"), 10);
 
     cut_redis();
@@ -329,6 +329,17 @@ TEST(a_node_that_left_having_admitted_nothing_is_not_awaited)
     assert_true(rig_check(n1, "k", 1).allowed);
 }
 
+TEST(a_check_that_passes_a_skipped_restore_does_not_cancel_it)
+{
+    start(1, OPEN);
+    assert_true(rig_check(n1, "k", 1000).allowed);
+    rig_flush_redis();
+    n1->path = RIG_SKIPS_RECONCILING;
+    assert_int_equal(rig_check(n1, "k", 1).source, SOURCE_SHARED);
+    heal_redis();
+    assert_int_equal(spent_in_redis(n1, "k"), 1001);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -352,6 +363,7 @@ int main(void)
         RIG_TEST(forgetting_a_dead_node_on_one_node_ends_the_wait_on_all),
         RIG_TEST(the_wait_for_a_dead_node_ends_with_the_window),
         RIG_TEST(a_node_that_left_having_admitted_nothing_is_not_awaited),
+        RIG_TEST(a_check_that_passes_a_skipped_restore_does_not_cancel_it),
     };
     return cmocka_run_group_tests(tests, rig_group_setup, rig_group_teardown);
 }

@@ -46,7 +46,7 @@ local function restore_bucket(timing, counter, seen)
   add(timing, counter, now, (seen ~= '' and open(timing, seen) or 0) - level)
 end
 
-local function settle()
+local function reconcile()
   local stored = call('MGET', unpack(KEYS))
   local epoch, began = read_marker(stored[1])
   if epoch ~= known_epoch then
@@ -94,6 +94,6 @@ local function settle()
   return reply
 end
 
-if operation == SETTLE then
-  return settle()
+if operation == RECONCILE then
+  return reconcile()
 end
