@@ -4,7 +4,7 @@
 
 #include <jansson.h>
 
-#include "node/api/intake.h"
+#include "node/api/gate.h"
 
 enum { CHECK_INPUT_BODY_MAX = 64 * 1024 }; /* the largest valid check, with every byte escaped */
 

@@ -1,7 +1,7 @@
 #include "node/api/check_output.h"
 
 #include "base/units.h"
-#include "node/api/intake.h"
+#include "node/api/gate.h"
 
 static inline void add_number(struct buf *out, struct str label, uint64_t value)
 {
@@ -102,7 +102,7 @@ void check_output_json(struct buf *out, const struct decision *decision)
 void check_output_amendment(struct buf *out, const struct amendment *amendment)
 {
     add_id(out, STR("{\"id\":"), amendment->id);
-    add_quoted(out, STR(",\"result\":"), str_from(intake_result_name(amendment->result)));
+    add_quoted(out, STR(",\"result\":"), str_from(gate_result_name(amendment->result)));
     if (amendment->renew) {
         add_quoted(out, STR(",\"ticket\":"), amendment->ticket);
         add_number(out, STR(",\"lease_ms\":"), (uint64_t)amendment->lease_ms);

@@ -12,7 +12,7 @@ static void reply_with_decision(void *reply, const struct decision *decision)
 {
     if (decision->fault) {
         struct error error;
-        http_reply_problem(reply, intake_explain_fault(decision->fault, &error), &error);
+        http_reply_problem(reply, gate_explain_fault(decision->fault, &error), &error);
         return;
     }
     static struct buf body; /* kept, so that a check allocates nothing */
@@ -41,8 +41,8 @@ static int submit_one(struct node *node, const struct route_call *call, struct c
         request->idempotency_key = key;
     if (request->wait_ms)
         http_reply_watch(call->reply, cancel_check, node->engine);
-    return intake_check(node, call->who, input->client, request, reply_with_decision, call->reply,
-                        call->request->arrived_us, error);
+    return gate_check(node, call->who, input->client, request, reply_with_decision, call->reply,
+                      call->request->arrived_us, error);
 }
 
 void checks_get(void *node, const struct route_call *call)
@@ -54,7 +54,7 @@ void checks_get(void *node, const struct route_call *call)
     if (http_query_parse(&query, call->request->query, NULL, &error) &&
         check_input_from_query(&input, &query, &error))
         status = submit_one(node, call, &input, &error);
-    if (status != INTAKE_ACCEPTED)
+    if (status != GATE_ACCEPTED)
         http_reply_problem(call->reply, status, &error);
 }
 
@@ -67,7 +67,7 @@ void checks_post(void *node, const struct route_call *call)
     if (json && check_input_from_json(&input, json, &error))
         status = submit_one(node, call, &input, &error);
     http_json_release(json);
-    if (status != INTAKE_ACCEPTED)
+    if (status != GATE_ACCEPTED)
         http_reply_problem(call->reply, status, &error);
 }
 
@@ -119,7 +119,7 @@ static void fill_with_decision(void *context, const struct decision *decision)
     struct buf *text = &slot->batch->text;
     if (decision->fault) {
         struct error error;
-        fill_with_problem(slot, intake_explain_fault(decision->fault, &error), &error);
+        fill_with_problem(slot, gate_explain_fault(decision->fault, &error), &error);
     } else {
         slot->start = text->len;
         check_output_json(text, decision);
@@ -155,8 +155,8 @@ static int submit_element(struct node *node, const struct route_call *call, stru
     }
     if (input.request.wait_ms)
         http_reply_watch(call->reply, cancel_batch, slot->batch);
-    return intake_check(node, call->who, input.client, &input.request, fill_with_decision, slot,
-                        call->request->arrived_us, error);
+    return gate_check(node, call->who, input.client, &input.request, fill_with_decision, slot,
+                      call->request->arrived_us, error);
 }
 
 static void submit_batch(struct node *node, const struct route_call *call, json_t *checks)
@@ -170,7 +170,7 @@ static void submit_batch(struct node *node, const struct route_call *call, json_
         struct error error;
         slot->batch = batch;
         int status = submit_element(node, call, key, json_array_get(checks, i), slot, &error);
-        if (status != INTAKE_ACCEPTED) {
+        if (status != GATE_ACCEPTED) {
             fill_with_problem(slot, status, &error);
             batch->holds--;
         }

@@ -5,7 +5,7 @@
 #include "node/api/check_input.h"
 #include "node/api/check_output.h"
 #include "node/api/forward/keys.h"
-#include "node/api/intake.h"
+#include "node/api/gate.h"
 #include "node/node.h"
 
 static void end_reply(struct http_reply *reply)
@@ -133,19 +133,19 @@ static int submit(struct node *node, const struct route_call *call, struct error
         !check_input_from_query(&input, &query, error))
         return 400;
     const struct client *client = NULL;
-    status = intake_find_client(node, who, input.client, &client, error);
-    if (status != INTAKE_ACCEPTED)
+    status = gate_find_client(node, who, input.client, &client, error);
+    if (status != GATE_ACCEPTED)
         return status;
 
     struct forward_keys room;
     switch (forward_keys_fill(&room, &input.request, client, &node->options->trusted_proxies,
                               call->request, error)) {
     case FORWARD_OK:
-        return intake_check(node, who, input.client, &input.request, refusal->answer, call->reply,
-                            call->request->arrived_us, error);
+        return gate_check(node, who, input.client, &input.request, refusal->answer, call->reply,
+                          call->request->arrived_us, error);
     case FORWARD_BAD_KEY:
         refuse_bad_key(call->reply, client, refusal->status);
-        return INTAKE_ACCEPTED;
+        return GATE_ACCEPTED;
     default:
         return 400;
     }
@@ -155,6 +155,6 @@ void forward_get(void *node, const struct route_call *call)
 {
     struct error error;
     int status = submit(node, call, &error);
-    if (status != INTAKE_ACCEPTED)
+    if (status != GATE_ACCEPTED)
         fail(call->reply, status, &error);
 }

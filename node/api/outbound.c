@@ -7,7 +7,7 @@
 static void reply_with_amendment(void *reply, const struct amendment *amendment)
 {
     struct error error;
-    int status = intake_explain_amendment(amendment, &error);
+    int status = gate_explain_amendment(amendment, &error);
     if (status != 200) {
         http_reply_problem(reply, status, &error);
         return;
@@ -27,10 +27,10 @@ static void amend(struct node *node, const struct route_call *call, bool renew)
     int status;
     json_t *json = check_input_borrow(call->request, CHECK_INPUT_BODY_MAX, &status, &error);
     if (json && check_input_amendment(&request, json, &error))
-        status = intake_amend(node, call->who, &request, reply_with_amendment, call->reply,
-                              call->request->arrived_us, &error);
+        status = gate_amend(node, call->who, &request, reply_with_amendment, call->reply,
+                            call->request->arrived_us, &error);
     http_json_release(json);
-    if (status != INTAKE_ACCEPTED)
+    if (status != GATE_ACCEPTED)
         http_reply_problem(call->reply, status, &error);
 }
 
@@ -57,9 +57,9 @@ void outbound_pause(void *node, const struct route_call *call)
     int status;
     json_t *json = check_input_borrow(call->request, CHECK_INPUT_BODY_MAX, &status, &error);
     if (json && check_input_pause(&order, json, &error))
-        status = intake_pause(node, call->who, &order, reply_with_pause, call->reply,
-                              call->request->arrived_us, &error);
+        status = gate_pause(node, call->who, &order, reply_with_pause, call->reply,
+                            call->request->arrived_us, &error);
     http_json_release(json);
-    if (status != INTAKE_ACCEPTED)
+    if (status != GATE_ACCEPTED)
         http_reply_problem(call->reply, status, &error);
 }

@@ -53,6 +53,6 @@ void envoy_should_rate_limit(void *node, const struct grpc_request *request, str
         *inquiry = (struct inquiry){.answered = reply, .context = call};
         status = inquiry_start(inquiry, node, who, &question, &error);
     }
-    if (status != INTAKE_ACCEPTED)
+    if (status != GATE_ACCEPTED)
         services_fail(call, status, &error);
 }

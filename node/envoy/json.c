@@ -201,7 +201,7 @@ static int ask(void *node, const struct route_call *call, json_t *message, struc
     exchange->reply = call->reply;
     *inquiry = (struct inquiry){.answered = reply, .context = exchange};
     int status = inquiry_start(inquiry, node, call->who, &question, error);
-    if (status != INTAKE_ACCEPTED)
+    if (status != GATE_ACCEPTED)
         free(exchange);
     return status;
 }
@@ -217,6 +217,6 @@ void envoy_post_json(void *node, const struct route_call *call)
     json_t *message = http_json_borrow(call->request->body, &error);
     int status = ask(node, call, message, &error);
     http_json_release(message);
-    if (status != INTAKE_ACCEPTED)
+    if (status != GATE_ACCEPTED)
         http_reply_problem(call->reply, status, &error);
 }

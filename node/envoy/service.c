@@ -116,7 +116,7 @@ static int decide(struct inquiry *inquiry, struct node *node, const struct ident
                                           .deadline_ms = question->deadline_ms};
     enum engine_intake intake = engine_submit_terms(node->engine, client, &request, &terms, answer,
                                                     inquiry, question->arrived_us, error);
-    return intake == ENGINE_ACCEPTED ? INTAKE_ACCEPTED : 503;
+    return intake == ENGINE_ACCEPTED ? GATE_ACCEPTED : 503;
 }
 
 int inquiry_start(struct inquiry *inquiry, struct node *node, const struct identity *who,
@@ -130,12 +130,12 @@ int inquiry_start(struct inquiry *inquiry, struct node *node, const struct ident
     char room[POLICY_NAME_MAX + 1];
     const struct client *client = NULL;
     int status =
-        intake_find_client(node, who, domain_client_name(question->domain, room), &client, error);
-    if (status != INTAKE_ACCEPTED && status != 404)
+        gate_find_client(node, who, domain_client_name(question->domain, room), &client, error);
+    if (status != GATE_ACCEPTED && status != 404)
         return status;
     if (domain_is_served_by(question->domain, client))
         return decide(inquiry, node, who, client, question, error);
     node->metrics.unknown_domains++;
     answer(inquiry, NULL);
-    return INTAKE_ACCEPTED;
+    return GATE_ACCEPTED;
 }

@@ -2,7 +2,7 @@
  * decision to Envoy's answer. */
 #pragma once
 
-#include "node/api/intake.h"
+#include "node/api/gate.h"
 #include "proto/grpc/ratelimit.pb-c.h"
 #include "store/envoy/match.h"
 

@@ -1,7 +1,7 @@
 #include "node/grpc/limiter.h"
 
 #include "node/api/check_output.h"
-#include "node/api/intake.h"
+#include "node/api/gate.h"
 #include "node/grpc/services.h"
 #include "proto/grpc/sentinel.pb-c.h"
 
@@ -35,7 +35,7 @@ static void reply_with_decision(void *call, const struct decision *decision)
 {
     if (decision->fault != FAULT_NONE) {
         struct error error;
-        services_fail(call, intake_explain_fault(decision->fault, &error), &error);
+        services_fail(call, gate_explain_fault(decision->fault, &error), &error);
         return;
     }
     Sentinel__V1__CheckResponse response = SENTINEL__V1__CHECK_RESPONSE__INIT;
@@ -106,9 +106,9 @@ void limiter_check(void *node, const struct grpc_request *request, struct grpc_c
     struct error error;
     int status = 400;
     if (read_check(asked, &check, &error))
-        status = intake_check(node, who, grpc_text(asked->client), &check, reply_with_decision,
-                              call, request->arrived_us, &error);
-    if (status != INTAKE_ACCEPTED)
+        status = gate_check(node, who, grpc_text(asked->client), &check, reply_with_decision, call,
+                            request->arrived_us, &error);
+    if (status != GATE_ACCEPTED)
         services_fail(call, status, &error);
 }
 
@@ -118,7 +118,7 @@ static void reply_with_settlement(void *call, const struct amendment *amendment)
     Sentinel__V1__SettleResponse__CostEntry *listed[POLICY_UNITS_MAX];
     Sentinel__V1__SettleResponse response = SENTINEL__V1__SETTLE_RESPONSE__INIT;
     response.id = spell_id(amendment->id);
-    response.result = grpc_bytes(str_from(intake_result_name(amendment->result)));
+    response.result = grpc_bytes(str_from(gate_result_name(amendment->result)));
     response.cost = listed;
     response.n_cost = amendment->client->unit_count;
     for (size_t i = 0; i < response.n_cost; i++) {
@@ -142,24 +142,24 @@ void limiter_settle(void *node, const struct grpc_request *request, struct grpc_
         for (size_t i = 0; i < asked->n_cost; i++)
             amend.costs[i] =
                 (struct check_cost){grpc_text(asked->cost[i]->key), asked->cost[i]->value};
-        status = intake_amend(node, who, &amend, reply_with_settlement, call, request->arrived_us,
-                              &error);
+        status =
+            gate_amend(node, who, &amend, reply_with_settlement, call, request->arrived_us, &error);
     }
-    if (status != INTAKE_ACCEPTED)
+    if (status != GATE_ACCEPTED)
         services_fail(call, status, &error);
 }
 
 static void reply_with_renewal(void *call, const struct amendment *amendment)
 {
     struct error error;
-    int status = intake_explain_amendment(amendment, &error);
+    int status = gate_explain_amendment(amendment, &error);
     if (status != 200) {
         services_fail(call, status, &error);
         return;
     }
     Sentinel__V1__RenewResponse response = SENTINEL__V1__RENEW_RESPONSE__INIT;
     response.id = spell_id(amendment->id);
-    response.result = grpc_bytes(str_from(intake_result_name(amendment->result)));
+    response.result = grpc_bytes(str_from(gate_result_name(amendment->result)));
     response.ticket = grpc_bytes(amendment->ticket);
     response.lease_ms = (uint64_t)amendment->lease_ms;
     grpc_reply(call, &response.base);
@@ -176,8 +176,8 @@ void limiter_renew(void *node, const struct grpc_request *request, struct grpc_c
     int status = 400;
     if (require("ticket", asked->ticket, &error))
         status =
-            intake_amend(node, who, &amend, reply_with_renewal, call, request->arrived_us, &error);
-    if (status != INTAKE_ACCEPTED)
+            gate_amend(node, who, &amend, reply_with_renewal, call, request->arrived_us, &error);
+    if (status != GATE_ACCEPTED)
         services_fail(call, status, &error);
 }
 
@@ -204,8 +204,7 @@ void limiter_pause(void *node, const struct grpc_request *request, struct grpc_c
     struct error error;
     int status = 400;
     if (require("client", asked->client, &error))
-        status =
-            intake_pause(node, who, &order, reply_with_pause, call, request->arrived_us, &error);
-    if (status != INTAKE_ACCEPTED)
+        status = gate_pause(node, who, &order, reply_with_pause, call, request->arrived_us, &error);
+    if (status != GATE_ACCEPTED)
         services_fail(call, status, &error);
 }

@@ -1,7 +1,7 @@
 #include "node/monitor/metrics.h"
 
 #include "base/clock.h"
-#include "node/api/intake.h"
+#include "node/api/gate.h"
 #include "node/grpc/services.h"
 #include "node/monitor/prometheus.h"
 #include "node/monitor/redis_status.h"
@@ -112,7 +112,7 @@ static void add_outbound(struct buf *out, const struct metrics *metrics,
              result++)
             prometheus_series(out, name, (double)metrics->amendments[renew][result],
                               "action=\"%s\",result=\"%s\"", renew ? "renew" : "settle",
-                              intake_result_name(result));
+                              gate_result_name(result));
 }
 
 static void add_http(struct buf *out, const struct node *node)

@@ -1,11 +1,11 @@
-#include "node/api/intake.h"
+#include "node/api/gate.h"
 
 #include "node/node.h"
 #include "node/parts/audit.h"
 #include "node/parts/policies.h"
 #include "store/policy/text.h"
 
-static const int statuses[] = {[ENGINE_ACCEPTED] = INTAKE_ACCEPTED,
+static const int statuses[] = {[ENGINE_ACCEPTED] = GATE_ACCEPTED,
                                [ENGINE_INVALID] = 400,
                                [ENGINE_FORBIDDEN] = 403,
                                [ENGINE_OVERLOADED] = 503};
@@ -26,35 +26,35 @@ static bool has_policies(const struct node *node, struct error *error)
            error_set(error, "this node is still waiting for its policies");
 }
 
-int intake_find_client(const struct node *node, const struct identity *who, struct str name,
-                       const struct client **client, struct error *error)
+int gate_find_client(const struct node *node, const struct identity *who, struct str name,
+                     const struct client **client, struct error *error)
 {
     if (!access_covers(who, name, error))
         return 403;
     *client = catalog_find(policies_catalog(node->policies), name);
     if (*client)
-        return INTAKE_ACCEPTED;
+        return GATE_ACCEPTED;
     if (!has_policies(node, error))
         return 503;
     error_field(error, "client", "there is no client named \"%.*s\"", STR_ARG(name));
     return 404;
 }
 
-int intake_check(struct node *node, const struct identity *who, struct str client,
-                 struct check_request *request, decision_fn *done, void *context, int64_t now_us,
-                 struct error *error)
+int gate_check(struct node *node, const struct identity *who, struct str client,
+               struct check_request *request, decision_fn *done, void *context, int64_t now_us,
+               struct error *error)
 {
     const struct client *found = NULL;
-    int status = intake_find_client(node, who, client, &found, error);
-    if (status != INTAKE_ACCEPTED)
+    int status = gate_find_client(node, who, client, &found, error);
+    if (status != GATE_ACCEPTED)
         return status;
     if (!bind_caller(who, &request->caller, error))
         return 403;
     return statuses[engine_submit(node->engine, found, request, done, context, now_us, error)];
 }
 
-int intake_amend(struct node *node, const struct identity *who, struct amend_request *request,
-                 amendment_fn *done, void *context, int64_t now_us, struct error *error)
+int gate_amend(struct node *node, const struct identity *who, struct amend_request *request,
+               amendment_fn *done, void *context, int64_t now_us, struct error *error)
 {
     if (!has_policies(node, error))
         return 503;
@@ -68,12 +68,12 @@ static bool check_text(const char *field, struct str text, size_t size_max, stru
            error_field(error, field, "must be at most %zu bytes of UTF-8 without NUL", size_max);
 }
 
-int intake_pause(struct node *node, const struct identity *who, const struct pause_order *order,
-                 pause_fn *done, void *context, int64_t now_us, struct error *error)
+int gate_pause(struct node *node, const struct identity *who, const struct pause_order *order,
+               pause_fn *done, void *context, int64_t now_us, struct error *error)
 {
     const struct client *client = NULL;
-    int status = intake_find_client(node, who, order->client, &client, error);
-    if (status != INTAKE_ACCEPTED)
+    int status = gate_find_client(node, who, order->client, &client, error);
+    if (status != GATE_ACCEPTED)
         return status;
     struct str caller = order->caller;
     if (!bind_caller(who, &caller, error))
@@ -89,7 +89,7 @@ int intake_pause(struct node *node, const struct identity *who, const struct pau
     return statuses[intake];
 }
 
-int intake_explain_fault(enum check_fault fault, struct error *error)
+int gate_explain_fault(enum check_fault fault, struct error *error)
 {
     switch (fault) {
     case FAULT_IN_PROGRESS:
@@ -105,7 +105,7 @@ int intake_explain_fault(enum check_fault fault, struct error *error)
     }
 }
 
-int intake_explain_amendment(const struct amendment *amendment, struct error *error)
+int gate_explain_amendment(const struct amendment *amendment, struct error *error)
 {
     if (!amendment->renew)
         return 200;
@@ -124,7 +124,7 @@ int intake_explain_amendment(const struct amendment *amendment, struct error *er
     }
 }
 
-const char *intake_result_name(enum amend_result result)
+const char *gate_result_name(enum amend_result result)
 {
     static const char *const names[] = {[AMEND_APPLIED] = "applied",
                                         [AMEND_DEFERRED] = "deferred",
