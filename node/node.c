@@ -3,7 +3,6 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/units.h"
-#include "node/grpc/server.h"
 #include "node/parts.h"
 #include "node/parts/audit.h"
 #include "node/parts/certificate.h"
@@ -33,6 +32,14 @@ static void limit_phase(struct node *node, int64_t duration_ms)
     uv_timer_start(&node->phase_timer, on_phase_timer, (uint64_t)duration_ms, 0);
 }
 
+size_t node_connections(const struct node *node)
+{
+    size_t count = 0;
+    for (size_t port = 0; port < PORT_COUNT; port++)
+        count += node->ports[port] ? node->ports[port]->connections : 0;
+    return count;
+}
+
 static bool is_phase_over(const struct node *node)
 {
     bool timed_out = !uv_is_active((const uv_handle_t *)&node->phase_timer);
@@ -40,9 +47,7 @@ static bool is_phase_over(const struct node *node)
     case NODE_UNREADY:
         return timed_out;
     case NODE_DRAINING:
-        return timed_out || (!http_server_stats(node->servers[PORT_CHECKS])->connections &&
-                             !http_server_stats(node->servers[PORT_ADMIN])->connections &&
-                             (!node->grpc || !grpc_server_stats(node->grpc)->connections));
+        return timed_out || !node_connections(node);
     case NODE_LEAVING:
         return store_has_left(node->store) && policies_has_left(node->policies);
     case NODE_SHIPPING:
@@ -62,13 +67,12 @@ static void enter_next_phase(struct node *node)
         log_info("draining connections");
         engine_stop_waiting(node->engine);
         for (size_t port = 0; port < PORT_COUNT; port++)
-            http_server_drain(node->servers[port]);
-        if (node->grpc)
-            grpc_server_drain(node->grpc);
+            if (node->ports[port])
+                listener_drain(node->ports[port]);
         limit_phase(node, node->options->redis_timeout_ms + DRAIN_MS);
         break;
     case NODE_LEAVING:
-        parts_close_servers(node);
+        parts_close_ports(node);
         store_leave(node->store);
         policies_leave(node->policies);
         break;
@@ -92,10 +96,8 @@ static void do_work(struct node *node)
     if (node->audit)
         audit_flush(node->audit);
     for (size_t port = 0; port < PORT_COUNT; port++)
-        if (node->servers[port])
-            http_server_flush(node->servers[port]);
-    if (node->grpc)
-        grpc_server_flush(node->grpc);
+        if (node->ports[port])
+            listener_flush(node->ports[port]);
     metrics_settle(&node->metrics);
     if (node->cluster)
         cluster_turn(node->cluster, (uint64_t)policies_stored(node->policies)->version,
@@ -170,7 +172,7 @@ bool node_run(const struct node_options *options, struct error *error)
     bool opened = parts_open(&node, error);
     if (!opened) {
         node.phase = NODE_STOPPED;
-        parts_close_servers(&node);
+        parts_close_ports(&node);
         parts_close_deciders(&node);
         parts_close_audit(&node);
         close_loop(&node);

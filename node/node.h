@@ -2,11 +2,11 @@
 #pragma once
 
 #include "node/api/access.h"
-#include "node/api/routes.h"
 #include "node/http/server.h"
 #include "node/monitor/metrics.h"
 #include "node/monitor/status.h"
 #include "node/options.h"
+#include "node/port.h"
 #include "store/store.h"
 
 /* A node goes through these in order. */
@@ -32,9 +32,8 @@ struct node {
     uv_signal_t signals[3];
 
     /* Each is NULL before it opens and after it closes. */
-    struct certificate *certificate; /* and without TLS */
-    struct http_server *servers[PORT_COUNT];
-    struct grpc_server *grpc; /* and without --grpc */
+    struct certificate *certificate;    /* and without TLS */
+    struct listener *ports[PORT_COUNT]; /* and one without --grpc */
     struct cluster *cluster;
     struct store *store;
     struct engine *engine;
@@ -50,3 +49,5 @@ struct node {
 
 /* Serves until a signal ends it. False if it could not start. */
 bool node_run(const struct node_options *options, struct error *error);
+/* Those that are open, on all ports. */
+size_t node_connections(const struct node *node);

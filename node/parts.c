@@ -10,6 +10,7 @@
 #include "base/log.h"
 #include "base/mem.h"
 #include "node/api/admin.h"
+#include "node/api/routes.h"
 #include "node/api/usage.h"
 #include "node/grpc/services.h"
 #include "node/parts/audit.h"
@@ -43,7 +44,7 @@ static void choose_name(struct node *node)
         if (!isalnum((unsigned char)*c) && *c != '.')
             *c = '-';
     (void)snprintf(node->name, sizeof node->name, "%.*s-%s", HOST_PART_MAX, host,
-                   http_server_address(node->servers[PORT_CHECKS])->port);
+                   node->ports[PORT_CHECKS]->address.port);
 }
 
 /* Out of descriptors, libuv drops connections unseen and the journal cannot open a file. */
@@ -56,25 +57,6 @@ static size_t descriptors_for_connections(void)
     return limit.rlim_cur - MIN(DESCRIPTORS_RESERVED, limit.rlim_cur / 2);
 }
 
-/* It has the settings of the port for checks. */
-static bool open_grpc(struct node *node, const struct http_server_options *checks,
-                      struct error *error)
-{
-    struct grpc_server_options grpc = {
-        .endpoint = node->options->grpc,
-        .tls = certificate_for(node->certificate, LISTENER_GRPC),
-        .methods = services_methods,
-        .abandoned = services_abandon,
-        .context = node,
-        .session_size = checks->session_size,
-        .connections_max = checks->connections_max,
-        .idle_timeout_ms = checks->idle_timeout_ms,
-        .request_timeout_ms = checks->request_timeout_ms,
-    };
-    node->grpc = grpc_server_open(&node->loop, &grpc, error);
-    return node->grpc || error_wrap(error, "--grpc");
-}
-
 static bool open_certificate(struct node *node, struct error *error)
 {
     const struct node_options *options = node->options;
@@ -85,37 +67,45 @@ static bool open_certificate(struct node *node, struct error *error)
     return node->certificate != NULL;
 }
 
-static bool open_servers(struct node *node, struct error *error)
+static struct listener_options settings_for(const struct node *node, enum port port,
+                                            const struct endpoint *endpoint, size_t connections_max)
+{
+    return (struct listener_options){
+        .endpoint = *endpoint,
+        .tls = certificate_for(node->certificate, port),
+        .connections_max = connections_max,
+        .idle_timeout_ms = node->options->idle_timeout_ms,
+        .request_timeout_ms = node->options->request_timeout_ms,
+    };
+}
+
+static bool open_ports(struct node *node, struct error *error)
 {
     const struct node_options *options = node->options;
-    size_t descriptors = descriptors_for_connections();
-    struct http_server_options admin = {
-        .endpoint = options->admin,
-        .tls = certificate_for(node->certificate, LISTENER_ADMIN),
-        .handler = routes_serve_admin,
-        .context = node,
-        .session_size = sizeof(struct access_session),
-        .body_max = ADMIN_BODY_MAX,
-        .connections_max = MIN(ADMIN_CONNECTIONS_MAX, descriptors / 4),
-        .idle_timeout_ms = options->idle_timeout_ms,
-        .request_timeout_ms = options->request_timeout_ms,
-    };
-    struct http_server_options checks = admin;
-    checks.endpoint = options->listen;
-    checks.tls = certificate_for(node->certificate, LISTENER_CHECKS);
-    checks.handler = routes_serve_checks;
-    checks.body_max = CHECKS_BODY_MAX;
     bool has_grpc = options->grpc.port[0];
-    checks.connections_max =
-        MIN(options->max_connections, (descriptors - admin.connections_max) / (has_grpc ? 2 : 1));
+    size_t descriptors = descriptors_for_connections();
+    size_t admin_max = MIN(ADMIN_CONNECTIONS_MAX, descriptors / 4);
+    size_t each_max = MIN(options->max_connections, (descriptors - admin_max) / (has_grpc ? 2 : 1));
+    size_t session_size = sizeof(struct access_session);
 
-    node->servers[PORT_CHECKS] = http_server_open(&node->loop, &checks, error);
-    if (!node->servers[PORT_CHECKS])
+    struct listener_options settings = settings_for(node, PORT_CHECKS, &options->listen, each_max);
+    struct http_service checks = {routes_serve_checks, node, session_size, CHECKS_BODY_MAX};
+    node->ports[PORT_CHECKS] = http_listen(&node->loop, &settings, &checks, error);
+    if (!node->ports[PORT_CHECKS])
         return error_wrap(error, "--listen");
-    if (has_grpc && !open_grpc(node, &checks, error))
-        return false;
-    node->servers[PORT_ADMIN] = http_server_open(&node->loop, &admin, error);
-    return node->servers[PORT_ADMIN] || error_wrap(error, "--admin");
+
+    if (has_grpc) {
+        settings = settings_for(node, PORT_GRPC, &options->grpc, each_max);
+        struct grpc_service grpc = {services_methods, services_abandon, node, session_size};
+        node->ports[PORT_GRPC] = grpc_listen(&node->loop, &settings, &grpc, error);
+        if (!node->ports[PORT_GRPC])
+            return error_wrap(error, "--grpc");
+    }
+
+    settings = settings_for(node, PORT_ADMIN, &options->admin, admin_max);
+    struct http_service admin = {routes_serve_admin, node, session_size, ADMIN_BODY_MAX};
+    node->ports[PORT_ADMIN] = http_listen(&node->loop, &settings, &admin, error);
+    return node->ports[PORT_ADMIN] || error_wrap(error, "--admin");
 }
 
 static bool open_cluster(struct node *node, struct error *error)
@@ -204,8 +194,8 @@ static bool open_access(struct node *node, struct error *error)
         .policies = node->policies,
         .admin_token = generated ? generated : options->admin_token,
         .no_auth = options->no_auth,
-        .checks_address = http_server_address(node->servers[PORT_CHECKS]),
-        .admin_address = http_server_address(node->servers[PORT_ADMIN]),
+        .checks_address = &node->ports[PORT_CHECKS]->address,
+        .admin_address = &node->ports[PORT_ADMIN]->address,
     };
     access_init(&node->access, &access);
     free(generated);
@@ -243,20 +233,23 @@ static bool open_audit(struct node *node, struct error *error)
     return node->audit != NULL;
 }
 
-static const char *scheme_of(const struct node *node, enum listener listener)
+static void announce(const struct node *node, enum port port, const char *what, const char *remark)
 {
-    return certificate_for(node->certificate, listener) ? "https://" : "";
+    const struct listener *listener = node->ports[port];
+    if (listener)
+        log_info("serving %s on %s%s%s", what, listener->options.tls ? "https://" : "",
+                 endpoint_format(&listener->address).text, remark);
 }
 
 bool parts_open(struct node *node, struct error *error)
 {
     const char *state_dir = node->options->state_dir;
     if ((state_dir && !state_dir_claim(state_dir, error)) || !open_certificate(node, error) ||
-        !open_servers(node, error))
+        !open_ports(node, error))
         return false;
     choose_name(node);
 
-    const struct endpoint *admin = http_server_address(node->servers[PORT_ADMIN]);
+    const struct endpoint *admin = &node->ports[PORT_ADMIN]->address;
     struct sockaddr_storage admin_address;
     if (!endpoint_resolve(admin, &admin_address, error) || !open_cluster(node, error) ||
         !open_store(node, error) || !open_policies(node, error) || !open_access(node, error) ||
@@ -265,29 +258,21 @@ bool parts_open(struct node *node, struct error *error)
     cluster_start(node->cluster, node->engine, (struct sockaddr *)&admin_address);
 
     log_info("sentinel " SENTINEL_VERSION " is node %s", node->name);
-    log_info("serving checks on %s%s%s", scheme_of(node, LISTENER_CHECKS),
-             endpoint_format(http_server_address(node->servers[PORT_CHECKS])).text,
-             node->options->no_auth ? " without keys" : "");
-    if (node->grpc)
-        log_info("serving gRPC on %s%s", scheme_of(node, LISTENER_GRPC),
-                 endpoint_format(grpc_server_address(node->grpc)).text);
-    log_info("serving administration on %s%s", scheme_of(node, LISTENER_ADMIN),
-             endpoint_format(admin).text);
+    announce(node, PORT_CHECKS, "checks", node->options->no_auth ? " without keys" : "");
+    announce(node, PORT_GRPC, "gRPC", "");
+    announce(node, PORT_ADMIN, "administration", "");
     return true;
 }
 
-void parts_close_servers(struct node *node)
+void parts_close_ports(struct node *node)
 {
     for (size_t port = 0; port < PORT_COUNT; port++) {
-        if (node->servers[port])
-            http_server_close(node->servers[port]);
-        node->servers[port] = NULL;
+        if (node->ports[port])
+            listener_close(node->ports[port]);
+        node->ports[port] = NULL;
     }
     certificate_close(node->certificate);
     node->certificate = NULL;
-    if (node->grpc)
-        grpc_server_close(node->grpc);
-    node->grpc = NULL;
 }
 
 void parts_close_deciders(struct node *node)

@@ -7,6 +7,6 @@
 bool parts_open(struct node *node, struct error *error);
 
 /* In this order. Each skips what never opened. */
-void parts_close_servers(struct node *node);
+void parts_close_ports(struct node *node);
 void parts_close_deciders(struct node *node); /* the engine, and all that calls it */
 void parts_close_audit(struct node *node);

@@ -3,8 +3,6 @@
 
 #include "node/http/server.h"
 
-enum port { PORT_CHECKS, PORT_ADMIN, PORT_COUNT };
-
 /* Their context is the struct node. */
 http_handler_fn routes_serve_checks;
 http_handler_fn routes_serve_admin;

@@ -20,7 +20,7 @@ void call_enter(struct grpc_call *call, enum call_state state)
 {
     struct channel *channel = call->channel;
     call->state = state;
-    call->since_ms = channel_now_ms(channel);
+    call->since_ms = guest_now_ms(&channel->guest);
     list_remove(&call->link);
     list_push(state == CALL_HANDLED ? &channel->handled : &channel->peer_owes, &call->link);
 }
@@ -32,7 +32,7 @@ static struct grpc_call *call_new(struct channel *channel, int32_t stream_id)
     struct grpc_call *call =
         spare ? CONTAINER_OF(spare, struct grpc_call, link) : mem_alloc(sizeof *call);
     server->spare_count -= spare != NULL;
-    server->references++;
+    listener_hold(&server->listener);
     server->stats.calls++;
     *call = (struct grpc_call){
         .server = server, .channel = channel, .stream_id = stream_id, .bytes = call->bytes};
@@ -53,7 +53,7 @@ void call_free(struct grpc_call *call)
         free(call);
     }
     server->stats.calls--;
-    server_let_go(server);
+    listener_release(&server->listener);
 }
 
 void call_detach(struct grpc_call *call)
@@ -68,7 +68,7 @@ void call_detach(struct grpc_call *call)
         return;
     }
     server->stats.abandoned++;
-    server->options.abandoned(server->options.context, call);
+    server->service.abandoned(server->service.context, call);
 }
 
 /* NULL unless the stream has a call that is still being received. */
@@ -112,7 +112,7 @@ static struct str text_of(nghttp2_rcbuf *buffer)
 
 static const struct grpc_method *find_method(const struct grpc_server *server, struct str path)
 {
-    for (const struct grpc_method *method = server->options.methods; method->path; method++)
+    for (const struct grpc_method *method = server->service.methods; method->path; method++)
         if (str_equal(str_from(method->path), path))
             return method;
     return NULL;
@@ -235,7 +235,7 @@ static void hand_over(struct grpc_call *call, struct str packed)
     if (call->timeout_us)
         request.deadline_ms = (request.arrived_us + call->timeout_us - margin_us) / 1000;
     call_enter(call, CALL_HANDLED);
-    call->method->handler(call->server->options.context, &request, call);
+    call->method->handler(call->server->service.context, &request, call);
 }
 
 static void finish_request(struct grpc_call *call)
@@ -277,7 +277,7 @@ static int on_frame_sent(nghttp2_session *http2, const nghttp2_frame *frame, voi
 {
     struct channel *channel = context;
     if (frame->hd.type == NGHTTP2_GOAWAY && frame->goaway.error_code != NGHTTP2_NO_ERROR)
-        channel->server->stats.drops[GRPC_DROP_PROTOCOL]++;
+        channel->guest.listener->drops[DROP_PROTOCOL]++;
     if (frame->hd.type != NGHTTP2_HEADERS || !(frame->hd.flags & NGHTTP2_FLAG_END_STREAM))
         return 0;
     /* A caller that was answered early is told to stop sending. */

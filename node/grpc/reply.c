@@ -29,7 +29,7 @@ static bool begin_answer(struct grpc_call *call)
     }
     call->bytes.len = 0;
     call_enter(call, CALL_ANSWERED);
-    channel_mark_dirty(call->channel);
+    guest_mark_dirty(&call->channel->guest);
     return true;
 }
 

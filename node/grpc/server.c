@@ -1,23 +1,81 @@
 #include "node/grpc/server.h"
 
-#include "base/listener.h"
 #include "base/mem.h"
 #include "node/grpc/channel.h"
 
-enum {
-    SWEEP_INTERVAL_MAX_MS = 1000,
-    SWEEP_INTERVAL_MIN_MS = 10,
-    LINGER_MS = 1000,
-    DISPLACEABLE_AFTER_MS = 1000,
-    /* Between the GOAWAY that warns and the one that names the last stream, so that calls which
-     * were already on their way are taken. */
-    DRAINING_NOTICE_MS = 200,
-};
+enum { CONNECTION_WINDOW = 1024 * 1024 };
 
-void server_let_go(struct grpc_server *server)
+static void on_opened(struct guest *guest)
 {
-    if (--server->references)
-        return;
+    static const nghttp2_settings_entry settings[] = {
+        {NGHTTP2_SETTINGS_MAX_CONCURRENT_STREAMS, GRPC_STREAMS_MAX},
+        {NGHTTP2_SETTINGS_MAX_HEADER_LIST_SIZE, GRPC_METADATA_MAX},
+        {NGHTTP2_SETTINGS_NO_RFC7540_PRIORITIES, 1},
+    };
+    struct channel *channel = channel_of(guest);
+    struct grpc_server *server = CONTAINER_OF(guest->listener, struct grpc_server, listener);
+    channel->server = server;
+    list_init(&channel->handled);
+    list_init(&channel->peer_owes);
+
+    nghttp2_mem allocator = pool_allocator(&server->pool);
+    nghttp2_session_server_new3(&channel->http2, server->callbacks, channel,
+                                server->session_options, &allocator);
+    nghttp2_submit_settings(mem_check(channel->http2), NGHTTP2_FLAG_NONE, settings,
+                            COUNT_OF(settings));
+    nghttp2_session_set_local_window_size(channel->http2, NGHTTP2_FLAG_NONE, 0, CONNECTION_WINDOW);
+    guest_mark_dirty(guest);
+}
+
+static bool is_busy(const struct guest *guest)
+{
+    const struct channel *channel = channel_of(guest);
+    return !list_is_empty(&channel->handled) || !list_is_empty(&channel->peer_owes);
+}
+
+/* A GOAWAY that names no last stream, so that calls which are already on their way are taken. */
+static void warn(struct guest *guest)
+{
+    struct channel *channel = channel_of(guest);
+    channel->warned_ms = guest_now_ms(guest);
+    nghttp2_submit_shutdown_notice(channel->http2);
+    guest_mark_dirty(guest);
+}
+
+/* It takes no more calls, and ends when those that it has are done. */
+static void say_goodbye(struct channel *channel)
+{
+    channel->said_goodbye = true;
+    nghttp2_submit_goaway(channel->http2, NGHTTP2_FLAG_NONE,
+                          nghttp2_session_get_last_proc_stream_id(channel->http2), NGHTTP2_NO_ERROR,
+                          NULL, 0);
+    guest_mark_dirty(&channel->guest);
+}
+
+static void enforce_timeouts(struct guest *guest, int64_t quiet_ms)
+{
+    struct channel *channel = channel_of(guest);
+    struct listener *listener = guest->listener;
+    uint64_t now_ms = guest_now_ms(guest);
+
+    if (listener->draining && !channel->said_goodbye) {
+        if (now_ms - channel->warned_ms >= LISTENER_GRACE_MS)
+            say_goodbye(channel);
+    } else if (!list_is_empty(&channel->peer_owes)) {
+        const struct grpc_call *call =
+            CONTAINER_OF(channel->peer_owes.next, struct grpc_call, link);
+        if ((int64_t)(now_ms - call->since_ms) >= listener->options.request_timeout_ms)
+            guest_drop(guest, call->state == CALL_RECEIVING ? DROP_SLOW_SENDER : DROP_SLOW_READER);
+    } else if (!is_busy(guest) && !channel->said_goodbye &&
+               quiet_ms >= listener->options.idle_timeout_ms) {
+        listener->drops[DROP_IDLE]++;
+        say_goodbye(channel);
+    }
+}
+
+static void on_released(struct listener *listener)
+{
+    struct grpc_server *server = CONTAINER_OF(listener, struct grpc_server, listener);
     LIST_EACH (link, &server->spare_calls) {
         struct grpc_call *call = CONTAINER_OF(link, struct grpc_call, link);
         buf_free(&call->bytes);
@@ -27,54 +85,6 @@ void server_let_go(struct grpc_server *server)
     nghttp2_option_del(server->session_options);
     pool_free(&server->pool);
     free(server);
-}
-
-static void enforce_timeouts(struct channel *channel, uint64_t now_ms)
-{
-    struct grpc_server *server = channel->server;
-    int64_t patience_ms = server->options.request_timeout_ms;
-    int64_t quiet_ms = (int64_t)(now_ms - channel->active_ms);
-
-    if (channel->lingering) {
-        if (quiet_ms >= (server->draining ? DRAINING_NOTICE_MS : LINGER_MS))
-            channel_close(channel);
-    } else if (stream_is_handshaking(&channel->stream)) {
-        if (server->draining || (int64_t)(now_ms - channel->opened_ms) >= patience_ms)
-            channel_drop(channel, GRPC_DROP_SLOW_SENDER);
-    } else if (channel->stream.writing.len && quiet_ms >= patience_ms) {
-        channel_drop(channel, GRPC_DROP_SLOW_READER);
-    } else if (server->draining && !channel->said_goodbye) {
-        channel_say_goodbye(channel);
-    } else if (!list_is_empty(&channel->peer_owes)) {
-        const struct grpc_call *call =
-            CONTAINER_OF(channel->peer_owes.next, struct grpc_call, link);
-        if ((int64_t)(now_ms - call->since_ms) >= patience_ms)
-            channel_drop(channel, call->state == CALL_RECEIVING ? GRPC_DROP_SLOW_SENDER
-                                                                : GRPC_DROP_SLOW_READER);
-    } else if (!channel_has_calls(channel) && !channel->said_goodbye &&
-               quiet_ms >= server->options.idle_timeout_ms) {
-        server->stats.drops[GRPC_DROP_IDLE]++;
-        channel_say_goodbye(channel);
-    }
-}
-
-static void on_sweep(uv_timer_t *sweeper)
-{
-    struct grpc_server *server = sweeper->data;
-    LIST_EACH (link, &server->channels)
-        enforce_timeouts(CONTAINER_OF(link, struct channel, link), uv_now(sweeper->loop));
-}
-
-static void on_connection(uv_stream_t *listener, int status)
-{
-    struct grpc_server *server = listener->data;
-    struct channel *newcomer = status == 0 ? channel_accept(server) : NULL;
-    if (!newcomer || server->stats.connections <= server->options.connections_max)
-        return;
-    struct channel *oldest = CONTAINER_OF(server->channels.next, struct channel, link);
-    bool is_displaced = !channel_has_calls(oldest) &&
-                        newcomer->active_ms - oldest->active_ms >= DISPLACEABLE_AFTER_MS;
-    channel_drop(is_displaced ? oldest : newcomer, GRPC_DROP_FULL);
 }
 
 static void prepare_nghttp2(struct grpc_server *server)
@@ -87,71 +97,32 @@ static void prepare_nghttp2(struct grpc_server *server)
                                                GRPC_RESETS_MAX);
 }
 
-struct grpc_server *grpc_server_open(uv_loop_t *loop, const struct grpc_server_options *options,
-                                     struct error *error)
+struct listener *grpc_listen(uv_loop_t *loop, const struct listener_options *options,
+                             const struct grpc_service *service, struct error *error)
 {
+    static const struct protocol grpc = {
+        .alpn = "h2",
+        .allowance = GRPC_MESSAGE_MAX,
+        .opened = on_opened,
+        .received = channel_received,
+        .flush = channel_flush,
+        .sweep = enforce_timeouts,
+        .is_busy = is_busy,
+        .warn = warn,
+        .closing = channel_closing,
+        .closed = channel_closed,
+        .released = on_released,
+    };
     struct grpc_server *server = mem_alloc(sizeof *server);
-    server->options = *options;
-    server->stats.connections_max = options->connections_max;
-    list_init(&server->channels);
-    list_init(&server->dirty);
+    server->service = *service;
     list_init(&server->spare_calls);
     prepare_nghttp2(server);
-
-    uv_tcp_init(loop, &server->listener);
-    uv_timer_init(loop, &server->sweeper);
-    server->listener.data = server->sweeper.data = server;
-    server->references = 2;
-    if (!listener_start(&server->listener, &options->endpoint, on_connection, &server->address,
-                        error)) {
-        grpc_server_close(server);
-        return NULL;
-    }
-    int64_t shortest_ms = MIN(options->idle_timeout_ms, options->request_timeout_ms);
-    uint64_t interval_ms =
-        (uint64_t)MAX(SWEEP_INTERVAL_MIN_MS, MIN(shortest_ms / 4, SWEEP_INTERVAL_MAX_MS));
-    uv_timer_start(&server->sweeper, on_sweep, interval_ms, interval_ms);
-    return server;
+    size_t size = sizeof(struct channel) + service->session_size;
+    return listener_open(&server->listener, loop, options, &grpc, size, error) ? &server->listener
+                                                                               : NULL;
 }
 
-const struct endpoint *grpc_server_address(const struct grpc_server *server)
+const struct grpc_stats *grpc_stats(const struct listener *listener)
 {
-    return &server->address;
-}
-
-const struct grpc_stats *grpc_server_stats(const struct grpc_server *server)
-{
-    return &server->stats;
-}
-
-void grpc_server_flush(struct grpc_server *server)
-{
-    for (struct list *link; (link = list_pop(&server->dirty));)
-        channel_flush(CONTAINER_OF(link, struct channel, dirty_link));
-}
-
-static void on_handle_closed(uv_handle_t *handle)
-{
-    server_let_go(handle->data);
-}
-
-void grpc_server_drain(struct grpc_server *server)
-{
-    server->draining = true;
-    uv_close((uv_handle_t *)&server->listener, on_handle_closed);
-    uv_timer_start(&server->sweeper, on_sweep, DRAINING_NOTICE_MS, DRAINING_NOTICE_MS / 2);
-    LIST_EACH (link, &server->channels) {
-        struct channel *channel = CONTAINER_OF(link, struct channel, link);
-        nghttp2_submit_shutdown_notice(channel->http2);
-        channel_mark_dirty(channel);
-    }
-}
-
-void grpc_server_close(struct grpc_server *server)
-{
-    LIST_EACH (link, &server->channels)
-        channel_close(CONTAINER_OF(link, struct channel, link));
-    if (!server->draining)
-        uv_close((uv_handle_t *)&server->listener, on_handle_closed);
-    uv_close((uv_handle_t *)&server->sweeper, on_handle_closed);
+    return &CONTAINER_OF(listener, const struct grpc_server, listener)->stats;
 }

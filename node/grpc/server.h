@@ -1,14 +1,12 @@
-/* A server of unary gRPC calls on one port, over HTTP/2 by nghttp2.
+/* Unary gRPC calls on a listener, over HTTP/2 by nghttp2. Calls go to their handlers as they arrive
+ * whole.
  *
- * Calls go to their handlers as they arrive whole. As with HTTP, answers only collect until
- * grpc_server_flush(), so the owner decides what must be on disk before any of them leaves. */
+ * While the listener drains, each connection gets a GOAWAY, and ends when its calls have. */
 #pragma once
 
 #include <protobuf-c/protobuf-c.h>
-#include <uv.h>
 
-#include "base/endpoint.h"
-#include "base/tls.h"
+#include "base/listener.h"
 
 enum {
     GRPC_MESSAGE_MAX = 64 * 1024,
@@ -19,9 +17,6 @@ enum {
     GRPC_RESETS_MAX = 2 * GRPC_STREAMS_MAX,
     /* A connection is not read while this much of its output is unsent. */
     GRPC_BACKLOG_MAX = 256 * 1024,
-    /* Past this many bytes of unfinished requests and unread replies on the port, a connection that
-     * holds more than GRPC_MESSAGE_MAX is dropped. */
-    GRPC_BUFFERED_MAX = 256 * 1024 * 1024,
 };
 
 enum grpc_code {
@@ -40,7 +35,6 @@ enum grpc_code {
     GRPC_CODE_LIMIT,
 };
 
-struct grpc_server;
 struct grpc_call;
 
 /* Valid, with all that it points to, only during the call that delivers it. */
@@ -53,7 +47,7 @@ struct grpc_request {
 };
 
 /* A handler answers exactly once, at once or on any later turn of the loop (at shutdown too), after
- * which the call is gone. Answering is safe even if the caller is. */
+ * which the call is gone. Answering is safe even if the caller has left. */
 typedef void grpc_handler_fn(void *context, const struct grpc_request *request,
                              struct grpc_call *call);
 
@@ -68,54 +62,24 @@ struct grpc_method {
     grpc_handler_fn *handler;
 };
 
-struct grpc_server_options {
-    struct endpoint endpoint;
-    struct tls_server *tls;            /* NULL for none */
+struct grpc_service {
     const struct grpc_method *methods; /* ended by a NULL path */
     /* The caller of an unanswered call has reset it or hung up. It must still be answered. */
     void (*abandoned)(void *context, struct grpc_call *call);
     void *context;
     size_t session_size; /* of grpc_request.session */
-    /* At the cap, a newcomer displaces the connection that has been silent longest; or is closed,
-     * if that one spoke within the last second or has a call open. */
-    size_t connections_max;
-    int64_t idle_timeout_ms;
-    int64_t request_timeout_ms; /* to send one request, and to take one reply */
-};
-
-/* Why the server ended a connection. */
-enum grpc_drop {
-    GRPC_DROP_IDLE,
-    GRPC_DROP_SLOW_SENDER,
-    GRPC_DROP_SLOW_READER,
-    GRPC_DROP_FULL,
-    GRPC_DROP_MEMORY,
-    GRPC_DROP_PROTOCOL,
-    GRPC_DROP_COUNT,
 };
 
 struct grpc_stats {
-    size_t connections, connections_max, calls;
-    uint64_t accepted, abandoned, refused;
-    uint64_t drops[GRPC_DROP_COUNT];
+    size_t calls;
+    uint64_t abandoned, refused;
     uint64_t replies[GRPC_CODE_LIMIT];
 };
 
-struct grpc_server *grpc_server_open(uv_loop_t *loop, const struct grpc_server_options *options,
-                                     struct error *error);
-/* The numeric address that it is bound to. */
-const struct endpoint *grpc_server_address(const struct grpc_server *server);
-const struct grpc_stats *grpc_server_stats(const struct grpc_server *server);
-
-/* Sends what has been answered. Call it after the poll phase, and before the loop sleeps. */
-void grpc_server_flush(struct grpc_server *server);
-
-/* Stops listening, and sends GOAWAY. Each connection ends when its calls have, so the count of
- * connections falls to 0. */
-void grpc_server_drain(struct grpc_server *server);
-/* Drops every connection. The loop must run once more, and every call be answered, before the
- * server is freed. */
-void grpc_server_close(struct grpc_server *server);
+/* The listener frees itself after listener_close(). */
+struct listener *grpc_listen(uv_loop_t *loop, const struct listener_options *options,
+                             const struct grpc_service *service, struct error *error);
+const struct grpc_stats *grpc_stats(const struct listener *listener);
 
 /* Text is `bytes` to the generated code, since its strings are cut short at a NUL. */
 static inline struct str grpc_text(ProtobufCBinaryData bytes)

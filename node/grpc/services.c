@@ -90,26 +90,24 @@ const struct identity *services_admit(const struct node *node, const struct grpc
     return NULL;
 }
 
-json_t *services_status(const struct grpc_server *server)
+json_t *services_status(const struct listener *listener)
 {
-    if (!server)
+    if (!listener)
         return json_pack("{s:b}", "enabled", false);
-    const struct grpc_stats *stats = grpc_server_stats(server);
     return json_pack("{s:b, s:s, s:I, s:I, s:I}", "enabled", true, "listen",
-                     endpoint_format(grpc_server_address(server)).text, "connections",
-                     (json_int_t)stats->connections, "connections_max",
-                     (json_int_t)stats->connections_max, "calls", (json_int_t)stats->calls);
+                     endpoint_format(&listener->address).text, "connections",
+                     (json_int_t)listener->connections, "connections_max",
+                     (json_int_t)listener->options.connections_max, "calls",
+                     (json_int_t)grpc_stats(listener)->calls);
 }
 
-void services_metrics(const struct grpc_server *server, struct buf *out)
+void services_metrics(const struct listener *listener, struct buf *out)
 {
-    static const char *const causes[GRPC_DROP_COUNT] = {"idle", "slow_sender", "slow_reader",
-                                                        "full", "memory",      "protocol"};
-    const struct grpc_stats *stats = grpc_server_stats(server);
+    const struct grpc_stats *stats = grpc_stats(listener);
     prometheus_gauge(out, "grpc_connections", "Connections that are open.",
-                     (double)stats->connections);
+                     (double)listener->connections);
     prometheus_gauge(out, "grpc_calls", "Calls that are open.", (double)stats->calls);
-    prometheus_counter(out, "grpc_accepted_total", "Connections accepted.", stats->accepted);
+    prometheus_counter(out, "grpc_accepted_total", "Connections accepted.", listener->accepted);
     prometheus_counter(out, "grpc_abandoned_total", "Calls whose caller left before the answer.",
                        stats->abandoned);
     prometheus_counter(out, "grpc_refused_total",
@@ -117,9 +115,9 @@ void services_metrics(const struct grpc_server *server, struct buf *out)
                        stats->refused);
 
     prometheus_describe(out, "grpc_drops_total", "counter", "Connections that the node ended.");
-    for (size_t cause = 0; cause < GRPC_DROP_COUNT; cause++)
-        prometheus_series(out, "grpc_drops_total", (double)stats->drops[cause], "cause=\"%s\"",
-                          causes[cause]);
+    for (enum drop_cause cause = 0; cause < DROP_COUNT; cause++)
+        prometheus_series(out, "grpc_drops_total", (double)listener->drops[cause], "cause=\"%s\"",
+                          drop_cause_name(cause));
     prometheus_describe(out, "grpc_replies_total", "counter", "Replies, by status code.");
     for (size_t code = 0; code < GRPC_CODE_LIMIT; code++)
         if (codes[code].name)

@@ -21,6 +21,6 @@ const struct identity *services_admit(const struct node *node, const struct grpc
 /* Fails the call with the code that stands for an HTTP status. */
 void services_fail(struct grpc_call *call, int status, const struct error *error);
 
-/* The "grpc" object of the node's status, for the caller to release. `server` may be NULL. */
-json_t *services_status(const struct grpc_server *server);
-void services_metrics(const struct grpc_server *server, struct buf *out);
+/* The "grpc" object of the node's status, for the caller to release. `listener` may be NULL. */
+json_t *services_status(const struct listener *listener);
+void services_metrics(const struct listener *listener, struct buf *out);

@@ -7,28 +7,12 @@
 
 enum { SPARE_REPLIES_MAX = 16 * 1024, SPARE_TEXT_MAX = 1024 };
 
-static struct connection *connection_of(struct stream *stream)
-{
-    return CONTAINER_OF(stream, struct connection, stream);
-}
-
-static uint64_t loop_now_ms(const struct connection *connection)
-{
-    return uv_now(connection->stream.tcp.loop);
-}
-
-static void mark_dirty(struct connection *connection)
-{
-    if (list_is_empty(&connection->dirty_link) && !stream_is_closing(&connection->stream))
-        list_push(&connection->server->dirty, &connection->dirty_link);
-}
-
 static void free_if_unused(struct connection *connection)
 {
     if (connection->state != CONNECTION_CLOSED || connection->reply_count)
         return;
-    server_release(connection->server);
-    buf_free(&connection->stream.out);
+    listener_release(connection->guest.listener);
+    buf_free(&connection->guest.stream.out);
     free(connection);
 }
 
@@ -71,7 +55,7 @@ struct buf *connection_begin_reply(struct http_reply *reply)
     assert(!reply->answered);
     struct connection *connection = reply->connection;
     bool is_next = connection->replies.next == &reply->link;
-    reply->out = is_next ? &connection->stream.out : &reply->text;
+    reply->out = is_next ? &connection->guest.stream.out : &reply->text;
     return reply->out;
 }
 
@@ -85,11 +69,11 @@ static void pass_on(struct http_reply *reply)
         struct http_reply *next = CONTAINER_OF(link, struct http_reply, link);
         if (!next->answered)
             break;
-        buf_add(&connection->stream.out, buf_str(&next->text));
+        buf_add(&connection->guest.stream.out, buf_str(&next->text));
         connection->queued -= next->text.len;
         retire_reply(connection, next);
     }
-    mark_dirty(connection);
+    guest_mark_dirty(&connection->guest);
 }
 
 void connection_end_reply(struct http_reply *reply)
@@ -108,7 +92,7 @@ void connection_refuse(struct connection *connection, int status, const struct e
 static bool is_backed_up(const struct connection *connection)
 {
     return connection->reply_count >= HTTP_PIPELINE_MAX ||
-           stream_unsent(&connection->stream) + connection->queued >= HTTP_BACKLOG_MAX;
+           stream_unsent(&connection->guest.stream) + connection->queued >= HTTP_BACKLOG_MAX;
 }
 
 static void dispatch(struct connection *connection, struct http_message *message, int64_t now_us)
@@ -117,8 +101,8 @@ static void dispatch(struct connection *connection, struct http_message *message
     message->request.arrived_us = now_us;
     message->request.peer = &connection->peer;
     message->request.session = connection->session;
-    message->manner.last |= server->draining;
-    server->options.handler(server->options.context, &message->request,
+    message->manner.last |= server->listener.draining;
+    server->service.handler(server->service.context, &message->request,
                             open_reply(connection, message->manner));
     http_parser_next(&connection->parser);
 
@@ -126,7 +110,7 @@ static void dispatch(struct connection *connection, struct http_message *message
         connection->state = CONNECTION_FINISHING;
     } else if (is_backed_up(connection)) {
         connection->state = CONNECTION_PAUSED;
-        stream_set_reading(&connection->stream, false);
+        stream_set_reading(&connection->guest.stream, false);
     }
 }
 
@@ -141,8 +125,6 @@ static void invite_body(struct connection *connection)
 static struct str handle_requests(struct connection *connection, struct str input)
 {
     int64_t now_us = clock_now_us();
-    server_set_date(connection->server, now_us);
-
     struct http_message message;
     struct error error;
     while (input.len && connection->state == CONNECTION_READING) {
@@ -156,6 +138,7 @@ static struct str handle_requests(struct connection *connection, struct str inpu
         case PARSE_SHORT:
             return input;
         case PARSE_FAILED:
+            connection->guest.listener->drops[DROP_PROTOCOL]++;
             connection_refuse(connection, message.status, &error);
             break;
         }
@@ -165,41 +148,52 @@ static struct str handle_requests(struct connection *connection, struct str inpu
 
 static void handle_held_input(struct connection *connection)
 {
-    struct buf *input = &connection->input;
-    size_t handled = input->len - handle_requests(connection, buf_str(input)).len;
-    if (handled)
-        connection->request_began_ms = loop_now_ms(connection);
-    buf_drop(input, handled);
-    if (!input->len)
-        buf_free(input);
+    struct buf held = connection->input;
+    struct str rest = handle_requests(connection, buf_str(&held));
+    if (rest.len == held.len)
+        return;
+    /* To a new buffer: only what is left is counted, so it must not keep a large request's room. */
+    connection->input = (struct buf){0};
+    buf_add(&connection->input, rest);
+    buf_free(&held);
+    connection->request_began_ms = guest_now_ms(&connection->guest);
 }
 
-static void on_received(struct stream *stream, struct str bytes)
+void connection_received(struct guest *guest, struct str bytes)
 {
-    struct connection *connection = connection_of(stream);
+    struct connection *connection = connection_of(guest);
     if (connection->state != CONNECTION_READING)
         return;
-    connection->active_ms = loop_now_ms(connection);
-    list_remove(&connection->link);
-    list_push(&connection->server->connections, &connection->link);
-    mark_dirty(connection);
-
+    guest_touch(guest);
     if (connection->input.len) {
         buf_add(&connection->input, bytes);
         handle_held_input(connection);
     } else {
-        connection->request_began_ms = connection->active_ms;
+        connection->request_began_ms = guest->active_ms;
         buf_add(&connection->input, handle_requests(connection, bytes));
     }
 }
 
-void connection_resume(struct connection *connection)
+/* Not within a flush, since the replies to these requests must wait for the next. */
+static void on_resume(uv_idle_t *resumer)
 {
-    connection->state = CONNECTION_READING;
-    connection->request_began_ms = loop_now_ms(connection);
-    mark_dirty(connection);
-    stream_set_reading(&connection->stream, true);
-    handle_held_input(connection);
+    struct http_server *server = CONTAINER_OF(resumer, struct http_server, resumer);
+    uv_idle_stop(resumer);
+    for (struct list *link; (link = list_pop(&server->resumable));) {
+        struct connection *connection = CONTAINER_OF(link, struct connection, resumable_link);
+        connection->state = CONNECTION_READING;
+        connection->request_began_ms = guest_now_ms(&connection->guest);
+        guest_mark_dirty(&connection->guest);
+        stream_set_reading(&connection->guest.stream, true);
+        handle_held_input(connection);
+    }
+}
+
+static void resume_soon(struct connection *connection)
+{
+    if (list_is_empty(&connection->resumable_link))
+        list_push(&connection->server->resumable, &connection->resumable_link);
+    uv_idle_start(&connection->server->resumer, on_resume);
 }
 
 void http_reply_watch(struct http_reply *reply, http_hang_up_fn *hang_up, void *context)
@@ -218,128 +212,61 @@ static void report_hang_up(struct connection *connection)
     }
 }
 
-static void refuse_plain_http(struct connection *connection)
+bool connection_survives(struct guest *guest, int status)
 {
+    struct connection *connection = connection_of(guest);
     struct error error;
-    error_set(&error, "this port speaks TLS: use https://");
-    connection_refuse(connection, 400, &error);
-    stream_set_reading(&connection->stream, true);
-}
-
-static void on_ended(struct stream *stream, int status)
-{
-    struct connection *connection = connection_of(stream);
-    if (status == STREAM_TLS_ABSENT || status == STREAM_TLS_FAILED)
-        connection->server->stats.drops[DROP_TLS]++;
     if (status == STREAM_TLS_ABSENT) {
-        refuse_plain_http(connection);
-        return;
+        error_set(&error, "this port speaks TLS: use https://");
+        connection_refuse(connection, 400, &error);
+        stream_set_reading(&guest->stream, true);
+        return true;
     }
-    if (status != UV_EOF || connection->state == CONNECTION_LINGERING) {
-        connection_close(connection);
-        return;
-    }
+    if (status != UV_EOF)
+        return false;
 
     /* It may have closed only its own half, and still want its replies. */
     report_hang_up(connection);
     if (connection->state == CONNECTION_READING && connection->input.len) {
-        struct error error;
         error_set(&error, "the connection ended in the middle of a request");
         connection_refuse(connection, 400, &error);
     }
     connection->peer_done = true;
     connection->state = CONNECTION_FINISHING;
-    mark_dirty(connection);
+    guest_mark_dirty(guest);
+    return true;
 }
 
-static void on_drained(struct stream *stream)
+void connection_flush(struct guest *guest)
 {
-    struct connection *connection = connection_of(stream);
-    connection->active_ms = loop_now_ms(connection);
-    mark_dirty(connection);
+    struct connection *connection = connection_of(guest);
+    guest_send(guest);
+    size_t unsent = stream_unsent(&guest->stream);
+    guest_set_buffered(guest, connection->input.len + connection->parser.chunks.len +
+                                  connection->queued + unsent);
+
+    if (connection->state == CONNECTION_PAUSED && !is_backed_up(connection)) {
+        resume_soon(connection);
+    } else if (connection->state == CONNECTION_FINISHING && !connection->reply_count && !unsent) {
+        if (connection->peer_done)
+            guest_close(guest);
+        else
+            guest_linger(guest);
+    }
 }
 
-static void on_closed(struct stream *stream)
+void connection_closing(struct guest *guest)
 {
-    struct connection *connection = connection_of(stream);
+    struct connection *connection = connection_of(guest);
+    list_remove(&connection->resumable_link);
+    report_hang_up(connection);
+}
+
+void connection_closed(struct guest *guest)
+{
+    struct connection *connection = connection_of(guest);
     buf_free(&connection->input);
     http_parser_free(&connection->parser);
     connection->state = CONNECTION_CLOSED;
     free_if_unused(connection);
-}
-
-struct connection *connection_accept(struct http_server *server)
-{
-    static const struct stream_hooks hooks = {on_received, on_ended, on_drained, on_closed};
-    struct connection *connection = mem_alloc(sizeof *connection + server->options.session_size);
-    connection->server = server;
-    server->references++;
-    server->stats.connections++;
-    server->stats.accepted++;
-    list_push(&server->connections, &connection->link);
-    list_init(&connection->dirty_link);
-    list_init(&connection->resumable_link);
-    list_init(&connection->replies);
-    http_parser_init(&connection->parser, server->options.body_max);
-    stream_init(&connection->stream, server->listener.loop, &hooks);
-    connection->active_ms = loop_now_ms(connection);
-
-    if (uv_accept((uv_stream_t *)&server->listener, (uv_stream_t *)&connection->stream.tcp) < 0) {
-        connection_close(connection);
-        return NULL;
-    }
-    uv_tcp_getpeername(&connection->stream.tcp, (struct sockaddr *)&connection->peer,
-                       &(int){sizeof connection->peer});
-    if (server->options.tls)
-        stream_accept_tls(&connection->stream, server->options.tls, "http/1.1");
-    stream_set_reading(&connection->stream, true);
-    return connection;
-}
-
-void connection_close(struct connection *connection)
-{
-    struct http_server *server = connection->server;
-    server->stats.connections--;
-    server->buffered -= connection->buffered;
-    list_remove(&connection->link);
-    list_remove(&connection->dirty_link);
-    list_remove(&connection->resumable_link);
-    stream_close(&connection->stream);
-    report_hang_up(connection);
-}
-
-static void finish(struct connection *connection)
-{
-    connection->state = CONNECTION_LINGERING;
-    if (connection->peer_done || !stream_shutdown(&connection->stream))
-        connection_close(connection);
-}
-
-/* Brings the server's count up to date, and says whether the connection may keep what it holds. */
-static bool account_for_memory(struct connection *connection)
-{
-    struct http_server *server = connection->server;
-    server->buffered -= connection->buffered;
-    connection->buffered = connection->input.len + connection->parser.chunks.len +
-                           connection->queued + stream_unsent(&connection->stream);
-    server->buffered += connection->buffered;
-    return server->buffered <= HTTP_BUFFERED_MAX || connection->buffered <= HTTP_HEAD_MAX;
-}
-
-void connection_flush(struct connection *connection)
-{
-    struct stream *stream = &connection->stream;
-    if (stream->out.len && !stream->writing.len)
-        connection->active_ms = loop_now_ms(connection);
-    stream_flush(stream);
-
-    if (!account_for_memory(connection)) {
-        connection->server->stats.drops[DROP_MEMORY]++;
-        connection_close(connection);
-    } else if (connection->state == CONNECTION_PAUSED && !is_backed_up(connection)) {
-        server_resume_soon(connection->server, connection);
-    } else if (connection->state == CONNECTION_FINISHING && !connection->reply_count &&
-               !stream_unsent(stream)) {
-        finish(connection);
-    }
 }

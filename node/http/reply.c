@@ -3,7 +3,10 @@
 #include <assert.h>
 #include <stdarg.h>
 #include <stdio.h>
+#include <time.h>
 
+#include "base/clock.h"
+#include "base/units.h"
 #include "node/http/connection.h"
 #include "node/http/json.h"
 
@@ -52,14 +55,29 @@ static const struct status *look_up(int status)
     return &statuses[status];
 }
 
+/* Spelled once a second. The loop's clock, which costs nothing to read, says when. */
+static struct str date_header(uint64_t loop_ms)
+{
+    static char line[sizeof "Date: Thu, 01 Jan 1970 00:00:00 GMT\r\n"];
+    static uint64_t stale_ms;
+    if (loop_ms >= stale_ms) {
+        int64_t now_ms = clock_now_ms();
+        struct tm utc;
+        gmtime_r(&(time_t){now_ms / MS_PER_SECOND}, &utc);
+        (void)strftime(line, sizeof line, "Date: %a, %d %b %Y %T GMT\r\n", &utc);
+        stale_ms = loop_ms + (uint64_t)(MS_PER_SECOND - now_ms % MS_PER_SECOND);
+    }
+    return (struct str){line, sizeof line - 1};
+}
+
 struct buf *http_reply_begin(struct http_reply *reply, int status)
 {
-    struct http_server *server = reply->connection->server;
+    struct connection *connection = reply->connection;
     struct buf *out = connection_begin_reply(reply);
     const struct status *known = look_up(status);
-    server->stats.replies[status]++;
+    connection->server->replies[status]++;
     buf_add(out, (struct str){known->line, known->line_len});
-    buf_add(out, (struct str){server->date, sizeof server->date - 1});
+    buf_add(out, date_header(guest_now_ms(&connection->guest)));
     buf_add(out, STR("Cache-Control: no-store\r\n"));
     if (reply->manner.last)
         buf_add(out, STR("Connection: close\r\n"));

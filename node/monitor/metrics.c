@@ -14,8 +14,6 @@
 static const int64_t bounds_us[METRICS_BUCKETS - 1] = {
     25, 50, 100, 250, 500, 1000, 2500, 5000, 10000, 25000, 50000, 100000, 250000, 500000, 1000000};
 
-static const char *const port_names[PORT_COUNT] = {"checks", "admin"};
-
 void metrics_record(struct metrics *metrics, const struct decision *decision)
 {
     if (decision->peek)
@@ -115,36 +113,31 @@ static void add_outbound(struct buf *out, const struct metrics *metrics,
                               gate_result_name(result));
 }
 
-static void add_http(struct buf *out, const struct node *node)
+static void add_http(struct buf *out, struct listener *const *ports)
 {
-    static const char *const causes[DROP_COUNT] = {"idle", "slow_sender", "slow_reader",
-                                                   "full", "memory",      "tls"};
-    const struct http_stats *stats[PORT_COUNT];
-    for (size_t port = 0; port < PORT_COUNT; port++)
-        stats[port] = http_server_stats(node->servers[port]);
-
     prometheus_describe(out, "http_connections", "gauge", "Connections that are open.");
-    for (size_t port = 0; port < PORT_COUNT; port++)
-        prometheus_series(out, "http_connections", (double)stats[port]->connections, "port=\"%s\"",
-                          port_names[port]);
+    for (enum port port = 0; port < PORT_GRPC; port++)
+        prometheus_series(out, "http_connections", (double)ports[port]->connections, "port=\"%s\"",
+                          port_name(port));
 
     prometheus_describe(out, "http_accepted_total", "counter", "Connections accepted.");
-    for (size_t port = 0; port < PORT_COUNT; port++)
-        prometheus_series(out, "http_accepted_total", (double)stats[port]->accepted, "port=\"%s\"",
-                          port_names[port]);
+    for (enum port port = 0; port < PORT_GRPC; port++)
+        prometheus_series(out, "http_accepted_total", (double)ports[port]->accepted, "port=\"%s\"",
+                          port_name(port));
 
     prometheus_describe(out, "http_drops_total", "counter", "Connections that the node ended.");
-    for (size_t port = 0; port < PORT_COUNT; port++)
-        for (size_t cause = 0; cause < DROP_COUNT; cause++)
-            prometheus_series(out, "http_drops_total", (double)stats[port]->drops[cause],
-                              "port=\"%s\",cause=\"%s\"", port_names[port], causes[cause]);
+    for (enum port port = 0; port < PORT_GRPC; port++)
+        for (enum drop_cause cause = 0; cause < DROP_COUNT; cause++)
+            prometheus_series(out, "http_drops_total", (double)ports[port]->drops[cause],
+                              "port=\"%s\",cause=\"%s\"", port_name(port), drop_cause_name(cause));
 
     prometheus_describe(out, "http_replies_total", "counter", "Replies, by status.");
-    for (size_t port = 0; port < PORT_COUNT; port++)
+    for (enum port port = 0; port < PORT_GRPC; port++)
         for (int status = 0; status < HTTP_STATUS_LIMIT; status++)
             if (http_status_is_known(status))
-                prometheus_series(out, "http_replies_total", (double)stats[port]->replies[status],
-                                  "port=\"%s\",status=\"%d\"", port_names[port], status);
+                prometheus_series(out, "http_replies_total",
+                                  (double)http_reply_count(ports[port], status),
+                                  "port=\"%s\",status=\"%d\"", port_name(port), status);
 }
 
 static void add_redis(struct buf *out, const struct engine_status *status)
@@ -206,9 +199,9 @@ void metrics_get(void *context, const struct route_call *call)
     add_redis(&out, &status);
     redis_status_write_metrics(store_redis(node->store), &out);
     add_node(&out, node, &status);
-    add_http(&out, node);
-    if (node->grpc)
-        services_metrics(node->grpc, &out);
+    add_http(&out, node->ports);
+    if (node->ports[PORT_GRPC])
+        services_metrics(node->ports[PORT_GRPC], &out);
     prometheus_counter(&out, "envoy_unknown_domain_total",
                        "Envoy's requests for a domain that is not served, which are allowed.",
                        node->metrics.unknown_domains);

@@ -3,7 +3,7 @@
 #include <stdarg.h>
 #include <stdio.h>
 
-enum { LABELS_MAX = 256 };
+enum { LABELS_MAX = 512 }; /* the longest hold a host's name */
 
 void prometheus_describe(struct buf *out, const char *name, const char *type, const char *help)
 {

@@ -197,15 +197,15 @@ static json_t *describe_checks(const struct node *node, const struct engine_stat
             for (size_t allowed = 0; allowed < 2; allowed++)
                 totals[allowed] += node->metrics.decisions[source][reason][allowed];
 
-    const struct http_stats *stats = http_server_stats(node->servers[PORT_CHECKS]);
+    const struct listener *port = node->ports[PORT_CHECKS];
     json_t *checks = json_object();
     put_count(checks, "allowed", totals[true]);
     put_count(checks, "refused", totals[false]);
     put_count(checks, "waiting", status->waiting);
     put_count(checks, "held", status->held);
     put_count(checks, "pauses", status->pauses);
-    put_count(checks, "connections", stats->connections);
-    put_count(checks, "connections_max", stats->connections_max);
+    put_count(checks, "connections", port->connections);
+    put_count(checks, "connections_max", port->options.connections_max);
     return checks;
 }
 
@@ -221,7 +221,7 @@ static json_t *describe_cluster(const struct node *node, const struct engine_sta
 
 static json_t *describe_address(const struct node *node, enum port port)
 {
-    return json_string(endpoint_format(http_server_address(node->servers[port])).text);
+    return json_string(endpoint_format(&node->ports[port]->address).text);
 }
 
 static json_t *describe_node(struct node *node, const struct client *only, struct str after)
@@ -235,7 +235,7 @@ static json_t *describe_node(struct node *node, const struct client *only, struc
     put(json, "uptime_ms", json_integer(now_ms - node->started_ms));
     put(json, "listen", describe_address(node, PORT_CHECKS));
     put(json, "admin", describe_address(node, PORT_ADMIN));
-    put(json, "grpc", services_status(node->grpc));
+    put(json, "grpc", services_status(node->ports[PORT_GRPC]));
     put(json, "tls", certificate_describe(node->certificate));
     put(json, "mode", json_string(engine_mode_name(status.mode)));
     put(json, "mode_for_ms", json_integer(now_ms - status.mode_since_ms));

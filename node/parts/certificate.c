@@ -8,27 +8,25 @@
 
 enum { REFRESH_INTERVAL_MS = 1000 };
 
-static const char *const listener_names[LISTENER_COUNT] = {"checks", "admin", "grpc"};
-
 struct certificate {
     struct tls_server *server;
-    bool serves[LISTENER_COUNT];
+    bool serves[PORT_COUNT];
     uv_timer_t refresher;
 };
 
-static bool choose_listeners(bool *serves, const char *list, struct error *error)
+static bool choose_ports(bool *serves, const char *list, struct error *error)
 {
-    for (size_t i = 0; i < LISTENER_COUNT; i++)
-        serves[i] = !list || !*list;
+    for (enum port port = 0; port < PORT_COUNT; port++)
+        serves[port] = !list || !*list;
     for (struct str rest = str_from(list ? list : ""); rest.len;) {
         struct str name = str_trim(str_split(&rest, ','));
-        size_t i = 0;
-        while (i < LISTENER_COUNT && !str_equal_fold(name, str_from(listener_names[i])))
-            i++;
-        if (i == LISTENER_COUNT)
+        enum port port = 0;
+        while (port < PORT_COUNT && !str_equal_fold(name, str_from(port_name(port))))
+            port++;
+        if (port == PORT_COUNT)
             return error_set(error, "--tls-on: \"%.*s\" is none of checks, admin and grpc",
                              STR_ARG(name));
-        serves[i] = true;
+        serves[port] = true;
     }
     return true;
 }
@@ -47,7 +45,7 @@ struct certificate *certificate_open(uv_loop_t *loop, const struct certificate_o
                                      struct error *error)
 {
     struct certificate *certificate = mem_alloc(sizeof *certificate);
-    if (choose_listeners(certificate->serves, options->listeners, error))
+    if (choose_ports(certificate->serves, options->ports, error))
         certificate->server = tls_server_open(options->path, options->key_path, error);
     if (!certificate->server) {
         free(certificate);
@@ -60,9 +58,9 @@ struct certificate *certificate_open(uv_loop_t *loop, const struct certificate_o
     return certificate;
 }
 
-struct tls_server *certificate_for(const struct certificate *certificate, enum listener listener)
+struct tls_server *certificate_for(const struct certificate *certificate, enum port port)
 {
-    return certificate && certificate->serves[listener] ? certificate->server : NULL;
+    return certificate && certificate->serves[port] ? certificate->server : NULL;
 }
 
 void certificate_reload(struct certificate *certificate)
@@ -76,9 +74,9 @@ json_t *certificate_describe(const struct certificate *certificate)
     if (!certificate)
         return json_null();
     json_t *listeners = json_array();
-    for (size_t i = 0; i < LISTENER_COUNT; i++)
-        if (certificate->serves[i])
-            json_array_append_new(listeners, json_string(listener_names[i]));
+    for (enum port port = 0; port < PORT_COUNT; port++)
+        if (certificate->serves[port])
+            json_array_append_new(listeners, json_string(port_name(port)));
     const struct tls_server_status *status = tls_server_status(certificate->server);
     const char *refusal = status->refusal.message;
     return json_pack("{s:o, s:I, s:b, s:o?}", "listeners", listeners, "expires_in_ms",

@@ -6,14 +6,13 @@
 
 #include "base/buf.h"
 #include "base/tls.h"
-
-enum listener { LISTENER_CHECKS, LISTENER_ADMIN, LISTENER_GRPC, LISTENER_COUNT };
+#include "node/port.h"
 
 struct certificate;
 
 struct certificate_options {
     const char *path, *key_path;
-    const char *listeners; /* such as "checks,admin"; NULL for all */
+    const char *ports; /* such as "checks,admin"; NULL for all */
 };
 
 struct certificate *certificate_open(uv_loop_t *loop, const struct certificate_options *options,
@@ -21,8 +20,8 @@ struct certificate *certificate_open(uv_loop_t *loop, const struct certificate_o
 
 /* The rest accept NULL, for a node that has no certificate. */
 
-/* NULL if the listener is plain. Valid until certificate_close(). */
-struct tls_server *certificate_for(const struct certificate *certificate, enum listener listener);
+/* NULL if the port is plain. Valid until certificate_close(). */
+struct tls_server *certificate_for(const struct certificate *certificate, enum port port);
 /* Looks at the files now, as it does each second. */
 void certificate_reload(struct certificate *certificate);
 /* For the status: null, or an object. */

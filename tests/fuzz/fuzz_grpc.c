@@ -67,7 +67,7 @@ static void add_call(struct buf *out, size_t stream, const char *path, enum mann
 void fuzz_one(struct str input)
 {
     struct node *node = served_begin();
-    served_connect(grpc_server_address(node->grpc));
+    served_connect(&node->ports[PORT_GRPC]->address);
 
     struct buf out = {0};
     struct buf replies = {0};
@@ -84,7 +84,7 @@ void fuzz_one(struct str input)
         served_exchange(buf_str(&out), &replies);
     }
     served_end(&replies);
-    assert(grpc_server_stats(node->grpc)->calls == 0);
+    assert(grpc_stats(node->ports[PORT_GRPC])->calls == 0);
     buf_free(&out);
     buf_free(&replies);
 }

@@ -43,7 +43,7 @@ void fuzz_one(struct str input)
 {
     struct node *node = served_begin();
     bool is_admin = str_starts_with(input, STR("@"));
-    served_connect(http_server_address(node->servers[is_admin ? PORT_ADMIN : PORT_CHECKS]));
+    served_connect(&node->ports[is_admin ? PORT_ADMIN : PORT_CHECKS]->address);
 
     struct buf replies = {0};
     for (input = str_skip(input, is_admin); input.len;) {

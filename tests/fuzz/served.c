@@ -3,7 +3,6 @@
 #include <netinet/tcp.h>
 #include <unistd.h>
 
-#include "node/grpc/server.h"
 #include "node/http/json.h"
 #include "node/parts.h"
 
@@ -36,7 +35,7 @@ static int peer;
 
 static void close_node(void)
 {
-    parts_close_servers(&node);
+    parts_close_ports(&node);
     parts_close_deciders(&node);
     uv_run(&node.loop, UV_RUN_DEFAULT);
     assert(uv_loop_close(&node.loop) == 0);
@@ -64,16 +63,8 @@ static void turn(void)
     uv_run(&node.loop, UV_RUN_NOWAIT);
     store_turn(node.store);
     for (size_t port = 0; port < PORT_COUNT; port++)
-        http_server_flush(node.servers[port]);
-    grpc_server_flush(node.grpc);
+        listener_flush(node.ports[port]);
     metrics_settle(&node.metrics);
-}
-
-static size_t connection_count(void)
-{
-    return http_server_stats(node.servers[PORT_CHECKS])->connections +
-           http_server_stats(node.servers[PORT_ADMIN])->connections +
-           grpc_server_stats(node.grpc)->connections;
 }
 
 void served_connect(const struct endpoint *address)
@@ -85,7 +76,7 @@ void served_connect(const struct endpoint *address)
     /* With a reset in place of TIME_WAIT, ports do not run out. */
     setsockopt(peer, SOL_SOCKET, SO_LINGER, &(struct linger){1, 0}, sizeof(struct linger));
     setsockopt(peer, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
-    while (!connection_count())
+    while (!node_connections(&node))
         turn();
 }
 
@@ -110,7 +101,7 @@ void served_end(struct buf *replies)
     shutdown(peer, SHUT_WR);
     run_until_quiet(replies);
     close(peer);
-    while (connection_count()) /* if it never lets go, the run times out */
+    while (node_connections(&node)) /* if it never lets go, the run times out */
         turn();
     store_turn(node.store);
     assert(engine_status(node.engine).held == 0);
