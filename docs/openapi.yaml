@@ -409,7 +409,7 @@ paths:
         - *limit
       responses:
         "200":
-          description: Figures up to 5 s old.
+          description: Figures up to 5 s old, or a second for each thousand clients if that is more.
           content:
             application/json:
               schema:
