@@ -73,7 +73,7 @@ struct change *change_begin(struct admin *admin, const struct route_call *call,
     if (!admin->pool) {
         http_reply_fail(call->reply, 409,
                         "this node has no --postgres to store changes in: edit %s instead",
-                        admin->options.file);
+                        admin->options.file ? admin->options.file : admin->options.envoy_config);
         return NULL;
     }
     struct change *change = mem_alloc(sizeof *change);

@@ -50,16 +50,10 @@ static json_t *describe_client(const void *admin, const void *value)
 
 void admin_list_clients(void *context, const struct route_call *call)
 {
-    static const char *const known[] = {"search", "after", "limit", NULL};
     const struct admin *admin = context;
-    struct http_query query;
     struct page page;
-    struct error error;
-    if (!http_query_parse(&query, call->request->query, known, &error) ||
-        !page_begin(&page, &query, &error)) {
-        http_reply_problem(call->reply, 400, &error);
+    if (!page_begin(&page, call, NULL))
         return;
-    }
     const struct catalog *catalog = policies_catalog(admin->policies);
     size_t cursor = 0;
     for (const struct client *client; (client = catalog_next(catalog, &cursor));)

@@ -51,17 +51,19 @@ const struct client *admin_find_client(const struct admin *admin, const struct r
     return client;
 }
 
-json_t *admin_read_fields(const struct route_call *call, const char *const *known,
-                          struct error *error)
+json_t *admin_read_fields(const struct route_call *call, const char *const *known)
 {
     struct str body = call->request->body;
     if (body.len > SMALL_BODY_MAX) {
-        error_set(error, "the body is over %d bytes long", SMALL_BODY_MAX);
+        http_reply_fail(call->reply, 413, "the body is over %d bytes long", SMALL_BODY_MAX);
         return NULL;
     }
-    json_t *mapping = value_parse(body.len ? body : STR("{}"), error);
-    json_t *fields = mapping ? fields_open(mapping, known, error) : NULL;
+    struct error error;
+    json_t *mapping = value_parse(body.len ? body : STR("{}"), &error);
+    json_t *fields = mapping ? fields_open(mapping, known, &error) : NULL;
     json_decref(mapping);
+    if (!fields)
+        http_reply_problem(call->reply, 400, &error);
     return fields;
 }
 

@@ -16,9 +16,9 @@ bool admin_may_change(const struct admin *admin, enum entry_kind kind, struct st
                       struct error *error);
 /* The client that the path names; NULL, after answering, if there is none. */
 const struct client *admin_find_client(const struct admin *admin, const struct route_call *call);
-/* Parses a body that is small enough to parse on the loop, and opens it as fields_open() does. */
-json_t *admin_read_fields(const struct route_call *call, const char *const *known,
-                          struct error *error);
+/* Parses a body that is small enough to parse on the loop, and opens it as fields_open() does.
+ * NULL, after answering, if that fails. */
+json_t *admin_read_fields(const struct route_call *call, const char *const *known);
 void admin_reply_text(struct http_reply *reply, int status, struct str headers, struct str json);
 
 struct etag {

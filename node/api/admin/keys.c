@@ -1,5 +1,6 @@
 /* /v1/keys. */
 #include <stdio.h>
+#include <stdlib.h>
 
 #include "node/api/admin/change.h"
 #include "node/api/admin/page.h"
@@ -27,18 +28,12 @@ static void offer_keys(struct page *page, const struct keyring *keys, const stru
 
 void admin_list_keys(void *context, const struct route_call *call)
 {
-    static const char *const known[] = {"client", "search", "after", "limit", NULL};
     const struct admin *admin = context;
-    struct http_query query;
     struct page page;
-    struct error error;
-    if (!http_query_parse(&query, call->request->query, known, &error) ||
-        !page_begin(&page, &query, &error)) {
-        http_reply_problem(call->reply, 400, &error);
+    if (!page_begin(&page, call, "client"))
         return;
-    }
     const struct keyring *file_keys = &policies_file(admin->policies)->keys;
-    struct str client = http_query_get(&query, "client");
+    struct str client = http_query_get(&page.query, "client");
     offer_keys(&page, file_keys, &(struct keyring){0}, client);
     offer_keys(&page, &policies_stored(admin->policies)->keys, file_keys, client);
     http_reply_json(call->reply, 200, page_finish(&page, "keys", describe_key, file_keys));
@@ -65,16 +60,20 @@ void admin_create_key(void *context, const struct route_call *call)
 {
     static const char *const known[] = {"name", "role", "client", "caller", NULL};
     struct admin *admin = context;
-    struct change *change = change_begin(admin, call, CHANGE_PLAIN);
-    if (!change)
+    json_t *fields = admin_read_fields(call, known);
+    if (!fields)
         return;
     struct error error;
     struct api_key_secret secret = api_key_generate();
-    json_t *fields = admin_read_fields(call, known, &error);
-    struct api_key *key = fields ? make_key(fields, &secret, &error) : NULL;
+    struct api_key *key = make_key(fields, &secret, &error);
     json_decref(fields);
     if (!key) {
-        change_refuse(change, 400, &error);
+        http_reply_problem(call->reply, 400, &error);
+        return;
+    }
+    struct change *change = change_begin(admin, call, CHANGE_PLAIN);
+    if (!change) {
+        free(key);
         return;
     }
     keyring_put(&change->wanted.keys, key);

@@ -10,12 +10,19 @@ bool page_read_size(const struct http_query *query, size_t *size, struct error *
     return true;
 }
 
-bool page_begin(struct page *page, const struct http_query *query, struct error *error)
+bool page_begin(struct page *page, const struct route_call *call, const char *filter)
 {
-    page->search = http_query_get(query, "search");
-    page->after = http_query_get(query, "after");
+    const char *const known[] = {"search", "after", "limit", filter, NULL};
+    struct error error;
+    if (!http_query_parse(&page->query, call->request->query, known, &error) ||
+        !page_read_size(&page->query, &page->size, &error)) {
+        http_reply_problem(call->reply, 400, &error);
+        return false;
+    }
+    page->search = http_query_get(&page->query, "search");
+    page->after = http_query_get(&page->query, "after");
     page->total = page->count = 0;
-    return page_read_size(query, &page->size, error);
+    return true;
 }
 
 static bool contains_fold(struct str text, struct str part)

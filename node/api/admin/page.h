@@ -3,12 +3,13 @@
 
 #include <jansson.h>
 
-#include "node/http/request.h"
+#include "node/api/route.h"
 
 enum { PAGE_SIZE_DEFAULT = 100, PAGE_SIZE_MAX = 1000 };
 
 struct page {
-    struct str search, after; /* borrowed from the query */
+    struct http_query query;
+    struct str search, after; /* borrowed from it */
     size_t size;
     size_t total; /* that match the search, on any page */
     size_t count;
@@ -20,8 +21,9 @@ struct page {
 
 /* The parameter "limit", or its default. */
 bool page_read_size(const struct http_query *query, size_t *size, struct error *error);
-/* Reads "search", "after" and "limit". */
-bool page_begin(struct page *page, const struct http_query *query, struct error *error);
+/* Reads the parameters "search", "after" and "limit", and lets `filter` by, unless that is NULL.
+ * False, after answering, if the query is wrong. */
+bool page_begin(struct page *page, const struct route_call *call, const char *filter);
 /* `name` is NUL-terminated, and lasts as long as the page. */
 void page_offer(struct page *page, struct str name, const void *value);
 /* {FIELD: [each value described], "total": N, "next": the name to continue after, or null} */

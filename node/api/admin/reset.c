@@ -97,9 +97,11 @@ void admin_reset(void *context, const struct route_call *call)
     const struct client *client = admin_find_client(admin, call);
     if (!client)
         return;
+    json_t *fields = admin_read_fields(call, known);
+    if (!fields)
+        return;
     struct error error;
-    json_t *fields = admin_read_fields(call, known, &error);
-    const struct limit *limit = fields ? read_limit(client, fields, &error) : NULL;
+    const struct limit *limit = read_limit(client, fields, &error);
     if (!limit || !read_key(limit, fields, &error))
         http_reply_problem(call->reply, 400, &error);
     else if (admin->pool)
