@@ -3,11 +3,11 @@
 import re
 
 import pytest
-from traffic import KEYS, POLICIES
+from traffic import KEYS, POLICIES, shared_answer
 
 from harness import ROOT, Redis, new_address, sentinel
 from harness.certificates import Authority
-from harness.redis_groups import RedisCluster, call
+from harness.redis_groups import RedisCluster, RedisSentinels, call
 
 
 @pytest.fixture
@@ -62,6 +62,24 @@ def test_a_certificate_is_presented_to_a_redis_that_asks(nodes, stack, authority
     own = authority.issue("node")
     node = nodes.start(POLICIES, redis_cert=own.certificate, redis_key=own.key, **flags)
     assert node.check("closed")["source"] == "shared"
+
+
+def test_a_failover_is_followed_over_tls(nodes, stack, authority, tmp_path):
+    group = RedisSentinels(stack, password="hunter2", sentinel_password="hunter3", tls=authority)
+    own = authority.issue("node")
+    flags = {"redis": group.url(":hunter2@"), "redis_sentinel_password": "hunter3"}
+    flags |= {"redis_cert": own.certificate, "redis_key": own.key}
+    assert flags["redis"].startswith("rediss+sentinel://")
+    node = nodes.start(POLICIES, redis_ca=authority.path, **flags)
+    assert node.check("tight", cost=40)["source"] == "shared"
+    group.kill_primary()
+    assert shared_answer(node, "tight")["remaining"] == 60
+    assert node.check("open", key="after")["source"] == "shared"
+    assert group.replica.client.keys("*:after")
+
+    wary = nodes.create(POLICIES, redis_ca=Authority(tmp_path, "other").path, **flags).start()
+    wary.wait_mode("fallback")
+    assert "TLS failed" in wary.status()["redis"]["last_error"]
 
 
 def test_verification_can_be_turned_off_with_a_warning(nodes, stack, authority):

@@ -8,6 +8,7 @@ import itertools
 import secrets
 from typing import Any
 
+from .certificates import Authority
 from .redis_server import Redis
 from .wait import wait_until
 
@@ -43,8 +44,8 @@ def cut_replication(primary: Redis, replica: Redis) -> None:
     call(primary, "CLIENT", "KILL", "TYPE", "replica")
 
 
-def _member(*arguments: str, password: str | None = None) -> Redis:
-    server = Redis("--repl-diskless-sync-delay", "0", *arguments, password=password)
+def _member(*arguments: str, password: str | None = None, tls: Authority | None = None) -> Redis:
+    server = Redis("--repl-diskless-sync-delay", "0", *arguments, password=password, tls=tls)
     server.arguments += ["--replica-announce-ip", server.address.host]
     return server
 
@@ -140,13 +141,14 @@ class RedisSentinels:
         stack: contextlib.ExitStack,
         password: str | None = None,
         sentinel_password: str | None = None,
+        tls: Authority | None = None,
     ) -> None:
-        self.primary = stack.enter_context(_member(password=password))
+        self.primary = stack.enter_context(_member(password=password, tls=tls))
         follow = ["--replicaof", *map(str, self.primary.address), "--masterauth", password or ""]
-        self.replica = stack.enter_context(_member(*follow, password=password))
+        self.replica = stack.enter_context(_member(*follow, password=password, tls=tls))
         wait_replicated(self.primary, self.replica)
 
-        self.sentinels = [_Sentinel(password=sentinel_password) for _ in range(3)]
+        self.sentinels = [_Sentinel(password=sentinel_password, tls=tls) for _ in range(3)]
         ids = {sentinel: secrets.token_hex(20) for sentinel in self.sentinels}
         for sentinel in self.sentinels:
             lines = [
@@ -169,7 +171,8 @@ class RedisSentinels:
 
     def url(self, login: str = "", service: str = SERVICE) -> str:
         hosts = ",".join(str(sentinel.address) for sentinel in self.sentinels)
-        return f"redis+sentinel://{login}{hosts}/{service}"
+        scheme = "rediss" if self.primary.tls else "redis"
+        return f"{scheme}+sentinel://{login}{hosts}/{service}"
 
     def kill_primary(self) -> None:
         """Returns once the Sentinels have promoted the replica."""

@@ -1,9 +1,11 @@
 """A private Redis."""
 
 import os
+from typing import Any
 
 import redis
 
+from .certificates import Authority
 from .net import Address
 from .process import Service
 
@@ -13,14 +15,26 @@ PROGRAM = os.environ.get("REDIS_SERVER", "redis-server")
 class Redis(Service):
     """Keeps nothing on disk, so it restarts empty, unless a test calls `client.save()`."""
 
-    def __init__(self, *arguments: str, password: str | None = None) -> None:
-        """`arguments` are redis-server's own, such as "--maxmemory", "2mb"."""
+    def __init__(
+        self, *arguments: str, password: str | None = None, tls: Authority | None = None
+    ) -> None:
+        """`arguments` are redis-server's own, such as "--maxmemory", "2mb". With `tls` it speaks
+        nothing else, to clients and peers alike, and asks each for a certificate."""
         super().__init__("redis")
         self.arguments = list(arguments) + (["--requirepass", password] if password else [])
-        self.client = redis.Redis(*self.address, password=password, socket_timeout=30)
+        self.tls = tls
+        secure: dict[str, Any] = {}
+        if tls:
+            pair = tls.issue(f"redis-{self.address.port}")
+            self.arguments += ["--tls-cert-file", str(pair.certificate), "--tls-replication", "yes"]
+            self.arguments += ["--tls-key-file", str(pair.key), "--tls-ca-cert-file", str(tls.path)]
+            secure = {"ssl": True, "ssl_ca_certs": tls.path}
+            secure |= {"ssl_certfile": pair.certificate, "ssl_keyfile": pair.key}
+        self.client = redis.Redis(*self.address, password=password, socket_timeout=30, **secure)
 
     def command(self) -> list[str]:
-        listen = ["--bind", self.address.host, "--port", str(self.address.port)]
+        port = ["--port", "0", "--tls-port"] if self.tls else ["--port"]
+        listen = ["--bind", self.address.host, *port, str(self.address.port)]
         return [PROGRAM, *listen, "--save", "", *self.arguments]
 
     def is_ready(self) -> bool:
