@@ -39,7 +39,7 @@ static int list_clients(int argc, char **argv)
         .common_flags = remote_flags(&remote, REMOTE_ADMIN),
     };
     flags_parse(&line, argc, argv);
-    char *target = spell_target("/v1/clients?limit=1000&search=", search, "");
+    char *target = remote_target("/v1/clients?limit=1000&search=", search, "");
     int status = print_pages(&remote, target, "clients", as_json ? NULL : print_client);
     free(target);
     return status;
@@ -56,7 +56,7 @@ static int get_client(int argc, char **argv)
         .operands_max = 1,
     };
     flags_parse(&line, argc, argv);
-    char *target = spell_target("/v1/clients/", line.operands[0], "");
+    char *target = remote_target("/v1/clients/", line.operands[0], "");
     struct error error;
     json_t *policy = remote_call(&remote, &(struct remote_call){.target = target}, &error);
     free(target);
@@ -154,7 +154,7 @@ static int set_client(int argc, char **argv)
     flags_parse(&line, argc, argv);
     if (!edit.limit && !edit.window && !edit.per && !edit.on_outage)
         flags_reject(&line, "give --limit, --window, --per or --on-outage");
-    char *target = spell_target("/v1/clients/", line.operands[0], "");
+    char *target = remote_target("/v1/clients/", line.operands[0], "");
     struct error error;
     json_t *reply = send_edit(&remote, target, &edit, &error);
     free(target);
@@ -193,7 +193,7 @@ static int reset_counter(int argc, char **argv)
     json_t *body = json_pack("{ss*ss*}", "limit", name, "key", key);
     if (!body)
         flags_reject(&line, "the options must be UTF-8");
-    char *target = spell_target("/v1/clients/", line.operands[0], "/reset");
+    char *target = remote_target("/v1/clients/", line.operands[0], "/reset");
     struct error error;
     json_t *reply =
         send_change(&remote, (struct remote_call){"POST", target, .body = body}, &error);
@@ -236,7 +236,7 @@ static int show_history(int argc, char **argv)
     char head[64];
     (void)snprintf(head, sizeof head, "/v1/history?limit=%" PRIu64 "%s", count,
                    line.operand_count ? "&client=" : "");
-    char *target = spell_target(head, line.operand_count ? line.operands[0] : NULL, "");
+    char *target = remote_target(head, line.operand_count ? line.operands[0] : NULL, "");
     struct error error;
     json_t *page = remote_call(&remote, &(struct remote_call){.target = target}, &error);
     free(target);

@@ -5,7 +5,6 @@
 #include <stdlib.h>
 
 #include "node/cli/remote.h"
-#include "node/http/request.h"
 
 int command_forget(int argc, char **argv)
 {
@@ -22,14 +21,11 @@ int command_forget(int argc, char **argv)
     };
     flags_parse(&line, argc, argv);
 
-    struct buf target = {0};
-    buf_add(&target, STR("/v1/members/"));
-    http_add_escaped(&target, str_from(line.operands[0]));
-    buf_add_char(&target, '\0');
+    char *target = remote_target("/v1/members/", line.operands[0], "");
     struct error error;
-    json_t *reply = remote_call(
-        &remote, &(struct remote_call){.method = "DELETE", .target = target.data}, &error);
-    buf_free(&target);
+    json_t *reply =
+        remote_call(&remote, &(struct remote_call){.method = "DELETE", .target = target}, &error);
+    free(target);
     if (!reply)
         return command_fail(EXIT_FAILURE, "%s", error.message);
     json_decref(reply);

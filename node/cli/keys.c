@@ -34,7 +34,7 @@ static int list_keys(int argc, char **argv)
     };
     flags_parse(&line, argc, argv);
     char *target =
-        spell_target(client ? "/v1/keys?limit=1000&client=" : "/v1/keys?limit=1000", client, "");
+        remote_target(client ? "/v1/keys?limit=1000&client=" : "/v1/keys?limit=1000", client, "");
     int status = print_pages(&remote, target, "keys", as_json ? NULL : print_key);
     free(target);
     return status;

@@ -16,7 +16,7 @@ static const char about[] =
     "process, and without --postgres there is no audit.\n\n"
     "  sentinel node --policies policies.yaml --no-auth\n\n"
     "Each flag is also a variable: --state-dir is SENTINEL_STATE_DIR. SIGHUP reloads the policy\n"
-    "file; SIGTERM and SIGINT shut the node down without dropping a check.";
+    "files; SIGTERM and SIGINT shut the node down without dropping a check.";
 
 static void require_name(const struct command_line *line, const char *flag, const char *name)
 {

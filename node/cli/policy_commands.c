@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "node/http/request.h"
+#include "base/buf.h"
 #include "store/policy/fields.h"
 
 enum { SHOWN_MAX = 200 }; /* bytes of one value in a diff */
@@ -28,16 +28,6 @@ int actions_run(const struct action *actions, int argc, char **argv)
             return action->run(argc - 1, argv + 1);
     return command_fail(EXIT_USAGE, "unknown action \"%s\"\nTry 'sentinel %s --help'.", word,
                         argv[0]);
-}
-
-char *spell_target(const char *head, const char *operand, const char *tail)
-{
-    struct buf target = {0};
-    buf_printf(&target, "%s", head);
-    if (operand)
-        http_add_escaped(&target, str_from(operand));
-    buf_printf(&target, "%s", tail);
-    return target.data;
 }
 
 const char *reply_text(const json_t *object, const char *field)
@@ -208,7 +198,7 @@ int run_removal(const char *usage, const char *about, const char *prefix, int ar
         .operands_max = 1,
     };
     flags_parse(&line, argc, argv);
-    char *target = spell_target(prefix, line.operands[0], "");
+    char *target = remote_target(prefix, line.operands[0], "");
     struct error error;
     json_t *reply =
         send_change(&remote, (struct remote_call){.method = "DELETE", .target = target}, &error);

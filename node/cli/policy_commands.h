@@ -15,9 +15,6 @@ struct action {
 /* Runs the action that argv[1] names; without one, the first. */
 int actions_run(const struct action *actions, int argc, char **argv);
 
-/* `head`, `operand` escaped (it may be NULL) and `tail`, for the caller to free(). */
-char *spell_target(const char *head, const char *operand, const char *tail);
-
 /* The string in a reply's field; "-" if there is none. */
 const char *reply_text(const json_t *object, const char *field);
 void print_json(const json_t *json);

@@ -6,6 +6,7 @@
 
 #include "node/http/client.h"
 #include "node/http/json.h"
+#include "node/http/request.h"
 #include "node/parts/state_dir.h"
 
 enum { HTTP_PORT = 80, HTTPS_PORT = 443 };
@@ -30,6 +31,16 @@ const struct flag *remote_flags(struct remote *remote, enum remote_port port)
     remote->peer = NULL;
     memcpy(remote->flags, flags, sizeof flags);
     return remote->flags;
+}
+
+char *remote_target(const char *head, const char *operand, const char *tail)
+{
+    struct buf target = {0};
+    buf_printf(&target, "%s", head);
+    if (operand)
+        http_add_escaped(&target, str_from(operand));
+    buf_printf(&target, "%s", tail);
+    return target.data;
 }
 
 static bool take_scheme(struct str *text, struct str scheme)

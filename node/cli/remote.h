@@ -22,9 +22,12 @@ struct remote {
  * --admin-token, --state-dir (to read the token that a node generated) and --timeout. */
 const struct flag *remote_flags(struct remote *remote, enum remote_port port);
 
+/* `head`, `operand` escaped (it may be NULL) and `tail`, for the caller to free(). */
+char *remote_target(const char *head, const char *operand, const char *tail);
+
 struct remote_call {
     const char *method;  /* NULL for GET */
-    const char *target;  /* path and query, with untrusted parts through http_add_escaped() */
+    const char *target;  /* path and query, with untrusted parts escaped */
     const char *headers; /* whole lines, each ending in CRLF; may be NULL */
     const json_t *body;  /* may be NULL */
     int also_accept;     /* a status besides 2xx that is no failure, such as 404 or 429 */

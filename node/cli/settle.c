@@ -77,8 +77,7 @@ int command_renew(int argc, char **argv)
         .usage = "renew [OPTIONS] TICKET",
         .about = "Starts a ticket's leases afresh, and prints the ticket to use from now on.\n"
                  "Exits with 1 if the lease is already lost, and 2 on any other error.",
-        .flags = (const struct flag[]){{0}},
-        .common_flags = remote_flags(&remote, REMOTE_CHECKS),
+        .flags = remote_flags(&remote, REMOTE_CHECKS),
         .operands_min = 1,
         .operands_max = 1,
     };

@@ -9,7 +9,6 @@
 #include "node/cli/commands.h"
 #include "node/cli/remote.h"
 #include "node/http/json.h"
-#include "node/http/request.h"
 
 enum { COLUMNS_MAX = 10, WATCH_INTERVAL_MS = 1000, PEER_TIMEOUT_MS = 2000 };
 
@@ -128,7 +127,7 @@ static void add_warnings(struct buf *rows, json_t *status, const char *label)
         {"cluster.gossip.name_conflict", "another node has the same name, at "},
         {"tls.expired", "the certificate has expired"},
         {"tls.error", "the old certificate is still in use: "},
-        {"policies.file.error", "the policy file is not in force: "},
+        {"policies.file.error", "a file of policies is not in force: "},
         {"policies.postgres.error", "policies from PostgreSQL may be stale: "},
         {"audit.journal_error", "the audit journal cannot be written: "},
         {"audit.worker_error", "the audit cannot be shipped: "},
@@ -235,12 +234,9 @@ static void add_cluster(struct buf *out, json_t *nodes)
 
 static json_t *fetch(const struct remote *remote, const char *client, struct error *error)
 {
-    struct buf target = {0};
-    buf_add(&target, client ? STR("/status?client=") : STR("/status"));
-    http_add_escaped(&target, str_from(client ? client : ""));
-    buf_add_char(&target, '\0');
-    json_t *status = remote_call(remote, &(struct remote_call){.target = target.data}, error);
-    buf_free(&target);
+    char *target = remote_target(client ? "/status?client=" : "/status", client, "");
+    json_t *status = remote_call(remote, &(struct remote_call){.target = target}, error);
+    free(target);
     if (status && !at(status, "node")) {
         json_decref(status);
         error_set(error, "%s did not answer with a node's status",
