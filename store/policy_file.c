@@ -1,6 +1,6 @@
 #include "store/policy_file.h"
 
-#include "base/file.h"
+#include "base/mem.h"
 #include "store/envoy/config.h"
 #include "store/policy/document.h"
 #include "store/policy/fields.h"
@@ -18,18 +18,24 @@ static bool all_work_without_redis(const struct catalog *clients, struct error *
 }
 
 /* They are judged now, when an error can name its line, and compiled again with their rules. */
-static bool check_domains(json_t *domains, bool has_redis, struct error *error)
+static bool read_domains(struct policy_file *file, json_t *domains, bool has_redis,
+                         struct error *error)
 {
     if (!value_is_mapping(domains, CATALOG_CLIENTS_MAX, error))
         return false;
+    file->domains = mem_check(json_object());
     const char *name;
-    json_t *settings;
-    json_object_foreach (domains, name, settings) {
-        const struct client *client = client_compile_domain(str_from(name), settings, error);
-        bool ok = client && (has_redis || client_works_without_redis(client, error));
-        if (client)
-            client_release(client);
-        if (!ok)
+    json_t *given;
+    json_object_foreach (domains, name, given) {
+        const struct client *client = client_compile_domain(str_from(name), given, error);
+        if (!client)
+            return error_within(error, str_from(name));
+        json_t *settings = mem_check(value_parse(client->document, error));
+        json_object_del(settings, "domain");
+        json_object_set_new(file->domains, name, settings);
+        bool works = has_redis || client_works_without_redis(client, error);
+        client_release(client);
+        if (!works)
             return error_within(error, str_from(name));
     }
     return true;
@@ -40,11 +46,11 @@ static bool compile_sections(struct policy_file *file, json_t *fields, bool has_
 {
     json_t *clients = json_object_get(fields, "clients");
     json_t *keys = json_object_get(fields, "keys");
+    json_t *domains = json_object_get(fields, "domains");
     /* A file that was cut short after its keys must not pass for one that has no clients. */
     if (!clients)
         return error_field(error, "clients", "is missing; for none, write \"clients: {}\"");
-    file->domains = json_incref(json_object_get(fields, "domains"));
-    if (file->domains && !check_domains(file->domains, has_redis, error))
+    if (domains && !read_domains(file, domains, has_redis, error))
         return error_within(error, STR("domains"));
     file->has_keys = keys != NULL;
     file->clients = catalog_compile(clients, error);
@@ -77,22 +83,40 @@ bool policy_file_parse(struct policy_file *file, const char *path, struct str te
     return ok || document_blame(path, text, error);
 }
 
+bool policy_file_assemble(struct policy_file *file, json_t *own, json_t *envoy, bool has_redis,
+                          struct error *error)
+{
+    void *given = json_object_iter(own);
+    if (!given)
+        *file = (struct policy_file){.clients = catalog_new()};
+    else if (!policy_file_parse(file, json_object_iter_key(given),
+                                value_text(json_object_iter_value(given)), has_redis, error))
+        return false;
+    const char *path;
+    json_t *text;
+    json_object_foreach (envoy, path, text) {
+        if (!envoy_config_add(file, path, value_text(text), error)) {
+            policy_file_free(file);
+            return false;
+        }
+    }
+    return true;
+}
+
 bool policy_file_load(struct policy_file *file, const struct policy_sources *sources,
                       struct error *error)
 {
     *file = (struct policy_file){0};
-    struct buf text = {0};
-    bool ok = true;
-    if (sources->file)
-        ok = file_read(sources->file, POLICY_FILE_MAX, &text, error) &&
-             policy_file_parse(file, sources->file, buf_str(&text), sources->has_redis, error);
-    else
-        file->clients = catalog_new();
-    buf_free(&text);
-    if (ok && (!sources->envoy_config || envoy_config_load(file, sources->envoy_config, error)))
-        return true;
-    policy_file_free(file);
-    return false;
+    const char *folder = sources->envoy_config;
+    json_t *own = fileset_read(&(struct fileset){.path = sources->file}, error);
+    json_t *envoy = own ? fileset_read(&(struct fileset){folder, true}, error) : NULL;
+    bool ok = envoy && policy_file_assemble(file, own, envoy, sources->has_redis, error) &&
+              (!folder || envoy_config_check_settings(file, folder, error));
+    json_decref(own);
+    json_decref(envoy);
+    if (!ok)
+        policy_file_free(file);
+    return ok;
 }
 
 void policy_file_free(struct policy_file *file)

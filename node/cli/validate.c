@@ -56,16 +56,21 @@ static void print_normalised(const struct policy_file *file)
 {
     json_t *clients = json_object();
     json_t *keys = json_object();
+    json_t *trees = json_object();
     struct error ignored; /* the documents are our own */
     size_t cursor = 0;
     for (const struct client *client; (client = catalog_next(file->clients, &cursor));)
-        if (!client->domain)
+        if (client->domain)
+            json_object_set_new(trees, client->name.data, domain_spell(client->domain));
+        else
             json_object_set_new(clients, client->name.data,
                                 value_parse(client->document, &ignored));
     cursor = 0;
     for (const struct api_key *key; (key = keyring_next(&file->keys, &cursor));)
         json_object_set_new(keys, key->name.data, value_parse(key->document, &ignored));
-    json_t *root = json_pack("{soso}", "clients", clients, "keys", keys);
+    json_t *root = json_pack("{sososo}", "clients", clients, "keys", keys, "envoy_config", trees);
+    if (!json_object_size(trees))
+        json_object_del(root, "envoy_config");
     if (!file->has_keys)
         json_object_del(root, "keys");
     if (file->domains)
@@ -101,9 +106,13 @@ static void print_domains(const struct catalog *catalog)
 
 static void print_summary(const struct policy_sources *sources, const struct policy_file *file)
 {
+    size_t client_count = 0;
+    size_t cursor = 0;
+    for (const struct client *client; (client = catalog_next(file->clients, &cursor));)
+        client_count += !client->domain;
     if (sources->file)
-        (void)printf("%s is valid (clients: %zu, keys: %zu)\n", sources->file,
-                     catalog_count(file->clients), file->keys.by_name.count);
+        (void)printf("%s is valid (clients: %zu, keys: %zu)\n", sources->file, client_count,
+                     file->keys.by_name.count);
     if (sources->envoy_config) {
         (void)printf("%s is valid. Its domains are these clients:\n", sources->envoy_config);
         print_domains(file->clients);

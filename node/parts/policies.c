@@ -21,7 +21,6 @@ struct policies {
     struct watch *watch; /* NULL without a file */
     struct policy_file file;
     int64_t file_loads;
-    char *file_error; /* NULL while the file on disk is the one in force */
 
     struct follower *follower; /* NULL without PostgreSQL */
     struct copy *copy;         /* likewise, or without a state directory */
@@ -53,15 +52,9 @@ static void serve_afresh(struct policies *policies)
     catalog_free(old);
 }
 
-static void on_file(void *context, const struct policy_file *file, const struct error *error)
+static void on_file(void *context, const struct policy_file *file)
 {
     struct policies *policies = context;
-    free(policies->file_error);
-    policies->file_error = file ? NULL : str_copy(str_from(error->message));
-    if (!file) {
-        log_error("keeping the last good policies: %s", error->message);
-        return;
-    }
     policy_file_free(&policies->file);
     policies->file = *file;
     policies->file_loads++;
@@ -255,7 +248,6 @@ void policies_close(struct policies *policies)
     catalog_free(policies->stored.clients);
     keyring_free(&policies->stored.keys);
     json_decref(policies->refusals);
-    free(policies->file_error);
     free(policies);
 }
 
@@ -332,7 +324,7 @@ json_t *policies_status(const struct policies *policies)
                             json_pack("{sososIso}", "path", text_or_null(policies->options.file),
                                       "envoy_config", text_or_null(policies->options.envoy_config),
                                       "loads", (json_int_t)policies->file_loads, "error",
-                                      text_or_null(policies->file_error)));
+                                      text_or_null(watch_fault(policies->watch))));
     if (policies->follower)
         json_object_set_new(status, "postgres",
                             json_pack("{sIsssosIso}", "version",
@@ -349,8 +341,9 @@ void policies_metrics(const struct policies *policies, struct buf *out)
     prometheus_gauge(out, "policy_clients", "Clients that this node serves.",
                      (double)catalog_count(policies->served));
     if (policies->watch)
-        prometheus_gauge(out, "policy_file_ok", "0 while the policy file on disk cannot be loaded.",
-                         !policies->file_error);
+        prometheus_gauge(out, "policy_file_ok",
+                         "0 while the policy file, or one of Envoy's, cannot be loaded.",
+                         !watch_fault(policies->watch));
     if (!policies->follower)
         return;
     prometheus_gauge(out, "policy_postgres_ok",

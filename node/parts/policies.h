@@ -1,6 +1,6 @@
-/* The clients and keys that this node serves: those of the policy file and Envoy's configuration,
- * which count as one file and are reloaded when they change, and those in PostgreSQL. A source that
- * breaks leaves its last good policies in force. */
+/* The clients and keys that this node serves: those of the policy file and Envoy's files, which are
+ * reloaded when they change and are together "the file" below, and those in PostgreSQL. A source
+ * that breaks leaves its last good policies in force, while the others move on. */
 #pragma once
 
 #include <uv.h>

@@ -1,17 +1,13 @@
-/* The configuration of envoyproxy/ratelimit: one file, or a folder of them. These calls block. */
+/* The files of envoyproxy/ratelimit, each of which describes a domain. */
 #pragma once
 
 #include "store/policy_file.h"
 
-enum { ENVOY_FILES_MAX = 10000 };
-
-typedef bool envoy_file_fn(void *context, const char *path, struct error *error);
-
-/* Visits the files at or below `path` in order of name, until a visit fails. It follows links, and
- * skips names that start with '.' or end in '~'. Finding no file is an error. */
-bool envoy_config_each_file(const char *path, envoy_file_fn *visit, void *context,
-                            struct error *error);
-
-/* Adds a client to `file` for each domain, with the settings that `file` has for it. Files that
- * name the same domain are merged. After an error, `file` is fit only to be freed. */
-bool envoy_config_load(struct policy_file *file, const char *path, struct error *error);
+/* Adds the domain to `file` as a client, with the settings that `file` has for it. Files that name
+ * the same domain are merged. After an error, `file` is fit only to be freed. */
+bool envoy_config_add(struct policy_file *file, const char *path, struct str text,
+                      struct error *error);
+/* Once all the files at `path` are added: fails if `file` has settings for a domain that was not
+ * among them. A misspelled name would leave its domain failing open, unnoticed. */
+bool envoy_config_check_settings(const struct policy_file *file, const char *path,
+                                 struct error *error);

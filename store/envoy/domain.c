@@ -235,3 +235,51 @@ json_t *domain_describe(const struct domain *domain)
                      (json_int_t)domain->rule_count, "algorithm",
                      algorithm_name(domain->algorithm));
 }
+
+static json_t *text_or_absent(struct str text)
+{
+    return text.len ? json_stringn(text.data, text.len) : NULL;
+}
+
+static json_t *spell_rule(const struct domain_rule *rule)
+{
+    json_t *replaces = rule->replaces_count ? json_array() : NULL;
+    for (size_t i = 0; i < rule->replaces_count; i++)
+        json_array_append_new(replaces, json_pack("{s:s}", "name", rule->replaces[i].data));
+    json_t *fields = rule->unit == UNIT_NONE
+                         ? json_pack("{s:b}", "unlimited", true)
+                         : json_pack("{s:s, s:I}", "unit", unit_names[rule->unit - UNIT_SECOND],
+                                     "requests_per_unit", (json_int_t)rule->size);
+    json_object_update_new(fields, json_pack("{s:o*, s:o*}", "name", text_or_absent(rule->name),
+                                             "replaces", replaces));
+    return fields;
+}
+
+/* NULL if there are none. */
+static json_t *spell_descriptors(const struct branch *parent)
+{
+    size_t count;
+    struct keyed_branch *children = branch_children(parent, &count);
+    json_t *list = count ? json_array() : NULL;
+    for (size_t i = 0; i < count; i++) {
+        const struct branch *branch = children[i].branch;
+        const struct domain_rule *rule = branch->rule;
+        /* clang-format off */
+        json_array_append_new(list, json_pack("{s:s, s:o*, s:o*, s:o*, s:o*, s:o*}",
+            "key", children[i].key.data,
+            "value", text_or_absent(branch->value),
+            "share_threshold", branch->shared ? json_true() : NULL,
+            "shadow_mode", rule && rule->shadow ? json_true() : NULL,
+            "rate_limit", rule ? spell_rule(rule) : NULL,
+            "descriptors", spell_descriptors(branch)));
+        /* clang-format on */
+    }
+    free(children);
+    return list;
+}
+
+json_t *domain_spell(const struct domain *domain)
+{
+    return json_pack("{s:s, s:o*}", "domain", domain->name.data, "descriptors",
+                     spell_descriptors(&domain->root));
+}

@@ -46,9 +46,8 @@ struct branch {
     struct fork *first_fork;  /* what is below it with the first key, which is usually the only */
     struct map other_forks;   /* by key */
 
-    /* Of a wildcard: its place in the files, and the next with the same text before its star. */
-    size_t order;
-    struct branch *alike;
+    size_t order;         /* its place in the files */
+    struct branch *alike; /* of a wildcard: the next with the same text before its star */
 };
 
 struct domain {
@@ -80,6 +79,8 @@ void domain_free(struct domain *domain);
 
 /* A summary for the API, for the caller to release. NULL for NULL. */
 json_t *domain_describe(const struct domain *domain);
+/* The whole tree, as one of Envoy's files would give it, for the caller to release. */
+json_t *domain_spell(const struct domain *domain);
 
 /* fields_open() for Envoy's files, where a field that is left empty is as good as absent. */
 json_t *domain_open_fields(json_t *mapping, const char *const *known, struct error *error);

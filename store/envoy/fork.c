@@ -1,5 +1,6 @@
 #include "store/envoy/fork.h"
 
+#include "base/buf.h"
 #include "base/mem.h"
 
 struct fork {
@@ -71,6 +72,37 @@ void branch_free_tables(struct branch *branch)
     for (struct fork *fork; (fork = map_next(&branch->other_forks, &cursor));)
         free_tables(fork);
     map_free(&branch->other_forks);
+}
+
+static void list_fork(const struct fork *fork, struct buf *list)
+{
+    size_t cursor = 0;
+    const struct branch *child = fork->any ? fork->any : map_next(&fork->by_value, &cursor);
+    for (; child; child = map_next(&fork->by_value, &cursor))
+        buf_add(list, (struct str){(const char *)&(struct keyed_branch){fork->key, child},
+                                   sizeof(struct keyed_branch)});
+}
+
+static int compare_orders(const void *a, const void *b)
+{
+    const struct keyed_branch *left = a;
+    const struct keyed_branch *right = b;
+    return (left->branch->order > right->branch->order) -
+           (left->branch->order < right->branch->order);
+}
+
+struct keyed_branch *branch_children(const struct branch *branch, size_t *count)
+{
+    struct buf list = {0};
+    if (branch->first_fork)
+        list_fork(branch->first_fork, &list);
+    size_t cursor = 0;
+    for (const struct fork *fork; (fork = map_next(&branch->other_forks, &cursor));)
+        list_fork(fork, &list);
+    *count = list.len / sizeof(struct keyed_branch);
+    if (list.data)
+        qsort(list.data, *count, sizeof(struct keyed_branch), compare_orders);
+    return (void *)list.data;
 }
 
 /* `pattern` is what follows a star. Each piece between stars takes its earliest place. */

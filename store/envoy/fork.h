@@ -11,6 +11,14 @@ bool branch_attach(struct branch *parent, struct str key, struct branch *child,
 /* Releases the tables of a branch and of all below it. */
 void branch_free_tables(struct branch *branch);
 
+struct keyed_branch {
+    struct str key;
+    const struct branch *branch;
+};
+
+/* What is right below `branch`, in the order of the files. The caller frees the array. */
+struct keyed_branch *branch_children(const struct branch *branch, size_t *count);
+
 static inline bool branch_is_wildcard(const struct branch *branch)
 {
     return branch->value.len && memchr(branch->value.data, '*', branch->value.len);

@@ -206,7 +206,7 @@ static bool copy_field(json_t *fields, struct str name, json_t *value, const cha
     if (json_object_get(fields, word))
         return error_set(error, "is given twice");
     if (json_is_null(value))
-        return error_set(error, "has no value");
+        return error_set(error, "has no value: give it one, or leave it out");
     json_object_set_nocheck(fields, word, value);
     return true;
 }

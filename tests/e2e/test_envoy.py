@@ -1,11 +1,14 @@
 """Envoy's rate limit service, on envoyproxy/ratelimit's files."""
 
+import json
 import re
+import signal
 import subprocess
 import time
 
 import grpc
 import pytest
+import yaml
 from auditing import wait_shipped
 
 from harness import ROOT, new_address, new_key, sentinel, wait_until
@@ -235,6 +238,52 @@ def test_files_are_reloaded_and_counts_outlast_it(serve, tmp_path):
     assert remaining(node.rpc.ask("edge", "tokens=a")) == [1989]
 
 
+def fault(node):
+    return node.status()["policies"]["file"]["error"] or ""
+
+
+def limit_of(node, domain="edge"):
+    return node.rpc.ask(domain, hits("tokens=a", 0)).statuses[0].current_limit.requests_per_unit
+
+
+@pytest.mark.parametrize("flaw", ["wrong", "missing", "open for writing"])
+def test_a_key_is_revoked_while_an_envoy_file_cannot_be_loaded(serve, stack, tmp_path, flaw):
+    (kept, kept_entry), (revoked, revoked_entry) = new_key(role="gateway"), new_key(client="edge")
+    node = serve(keys={"kept": kept_entry, "revoked": revoked_entry}, no_auth=False)
+    node.rpc.metadata = [("authorization", f"Bearer {kept}")]
+    node.http.token = revoked
+    body = {"domain": "edge", "descriptors": [descriptor("user=free")]}
+    assert node.http.post("/json", body).status == 200
+
+    path = tmp_path / "edge.yaml"
+    if flaw == "open for writing":
+        stack.enter_context(path.open("w"))
+    else:
+        path.write_text("domain: [") if flaw == "wrong" else path.unlink()
+        wait_until(lambda: fault(node))
+    domains = {"edge": {"algorithm": "strict"}} | ({"coming": {}} if fault(node) else {})
+    node.write_policies({"clients": {}, "keys": {"kept": kept_entry}, "domains": domains})
+    wait_until(lambda: node.http.post("/json", body).status == 401, "the revocation", 20)
+    assert limit_of(node) == 1000
+    assert node.admin.get("/v1/clients/edge")["algorithm"] == "strict"
+    assert (str(tmp_path) in fault(node)) == (flaw != "open for writing")
+
+
+def test_envoy_files_are_reloaded_while_the_policy_file_is_wrong(serve, tmp_path):
+    node = serve(settings={"algorithm": "strict"})
+    node.write_policies({"clients": {}, "domains": {"egde": {"algorithm": "strict"}}})
+    node.signal(signal.SIGHUP)
+    wait_until(lambda: '"egde", which is not in' in fault(node))
+    (tmp_path / "edge.yaml").write_text(CONFIG.replace("1000", "2000"))
+    wait_until(lambda: limit_of(node) == 2000)
+    assert "egde" in fault(node) and node.admin.get("/v1/clients/edge")["algorithm"] == "strict"
+
+    # Neither draft would do alone.
+    (tmp_path / "edge.yaml").write_text(CONFIG.replace("domain: edge", "domain: egde"))
+    wait_until(lambda: limit_of(node, "egde") == 1000)
+    assert not fault(node) and limit_of(node) == 0
+
+
 def test_json_shares_the_counters(serve):
     node = serve()
     body = {"domain": "edge", "descriptors": [descriptor("user=ann"), descriptor("user=free")]}
@@ -339,6 +388,27 @@ def test_validate_holds_the_policy_file_to_the_domains(tmp_path):
         policies.write_text(text)
         result = sentinel("validate", policies, "--envoy-config", config)
         assert expected in result.stdout + result.stderr
+
+
+def test_validate_prints_domains_as_it_understood_them(tmp_path):
+    config, policies = tmp_path / "edge.yaml", tmp_path / "policies.yaml"
+    config.write_text(CONFIG)
+    policies.write_text("clients: {}\ndomains: {edge: {Shadow: 'Yes', algorithm: STRICT}}")
+    arguments = "validate", policies, "--envoy-config", config
+    plain = re.sub(r".*_metric: true\n", "", re.sub("YEAR|Year", "year", CONFIG))
+    assert json.loads(sentinel(*arguments, "--json").stdout) == {
+        "clients": {},
+        "domains": {"edge": {"shadow": True, "algorithm": "strict"}},
+        "envoy_config": {"edge": yaml.safe_load(plain)},
+    }
+    assert "(clients: 0, keys: 0)" in sentinel(*arguments).stdout
+
+
+def test_envoy_files_are_capped_together(tmp_path):
+    for name in "ab":
+        with open(tmp_path / name, "wb") as file:
+            file.truncate(2**25 + 1)
+    assert "holds over 67108864 bytes" in sentinel("validate", "--envoy-config", tmp_path).stderr
 
 
 def test_the_example_is_valid():
