@@ -25,6 +25,10 @@ enum {
     /* A check that has used this fraction of its time goes without waiting for the call before it,
      * so that a slow Redis gets nearly the whole timeout. */
     PATIENCE_DIVISOR = 8,
+    /* A distant Redis is idle for most of a round trip, so small calls may follow one another: this
+     * far apart at least, and this many to a trip at most. */
+    DISTANT_GAP_US = 250,
+    DISTANT_CALLS_MAX = 8,
     SPARE_CHECKS_MAX = 4096,
     REFUSAL_SIZE = 4,
     ITEM_SIZE = 21,
@@ -309,15 +313,20 @@ void batch_expire(struct engine *engine)
 
 static int64_t send_due_us(struct lane *lane)
 {
+    struct link *link = &lane->link;
     if (!lane->waiting_count || !link_has_room(lane, 2))
         return CLOCK_NEVER;
-    size_t in_flight = lane->link.in_flight[SCRIPT_CHECK];
-    if (lane->waiting_count >= (in_flight == 0   ? 1
-                                : in_flight == 1 ? SECOND_BATCH_MIN
-                                                 : BATCH_GOAL))
+    size_t in_flight = link->in_flight[SCRIPT_CHECK];
+    if (!in_flight || lane->waiting_count >= (in_flight == 1 ? SECOND_BATCH_MIN : BATCH_GOAL))
         return lane->engine->now_us;
+
     const struct check *oldest = check_of(lane->waiting.next);
-    return oldest->arrived_us + (oldest->deadline_us - oldest->arrived_us) / PATIENCE_DIVISOR;
+    int64_t patience_us = (oldest->deadline_us - oldest->arrived_us) / PATIENCE_DIVISOR;
+    int64_t calls = MIN(link->trip_us / DISTANT_GAP_US, DISTANT_CALLS_MAX);
+    if ((int64_t)in_flight >= calls)
+        return oldest->arrived_us + patience_us;
+    int64_t last_sent_us = link_call(link, link->call_count - 1)->sent_us;
+    return MIN(oldest->arrived_us + patience_us, last_sent_us + link->trip_us / calls);
 }
 
 int64_t batch_tick(struct lane *lane)

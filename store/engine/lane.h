@@ -42,6 +42,7 @@ struct link {
     int64_t due_us;    /* when down, the next dial; when dialing, the time to give up */
     int64_t resume_us; /* after a skipped call; else 0 */
     int64_t offset_us; /* Redis's clock less the node's, erring low */
+    int64_t trip_us;   /* the shortest round trip on this connection, which no queue lengthened */
     bool breaker_open;
     unsigned failures_in_a_row;
     uint64_t why_hash;            /* of the last failure, so that a probe logs only a new cause */

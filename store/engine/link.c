@@ -146,6 +146,7 @@ void engine_connected(struct engine *engine, size_t lane_index, int64_t now_us)
     struct link *link = &enter(engine, lane_index, now_us)->link;
     assert(link->state == LINK_DIALING);
     link->state = LINK_GREETING;
+    link->trip_us = CLOCK_NEVER;
 }
 
 void engine_skipped(struct engine *engine, size_t lane_index, int64_t resume_us)
@@ -218,6 +219,7 @@ void engine_replied(struct engine *engine, size_t lane_index, struct script_repl
                  redis_us < (uint64_t)1 << 53;
     if (sound) {
         learn_offset(link, (int64_t)redis_us, call->sent_us, engine->now_us);
+        link->trip_us = MIN(link->trip_us, engine->now_us - call->sent_us);
         outcome.sent_us = call->sent_us;
         outcome.redis_ms = (int64_t)redis_us / US_PER_MS;
         outcome.items = reply.items + 1;

@@ -150,6 +150,38 @@ TEST(a_node_that_stalls_reads_the_reply_before_it_blames_redis)
     assert_int_equal(engine_status(n1->engine).redis.failures, 0);
 }
 
+/* How long a lone check waits behind a call that is in flight. */
+static int64_t wait_behind_call_ms(int64_t trip_ms)
+{
+    rig_reset(NULL);
+    n1->path = RIG_SILENT;
+    rig_set_policies("c: {limits: [{limit: 100, window: 1h}]}");
+    rig_start(n1);
+    n1->path = RIG_CLEAR;
+    rig_step(n1);
+    engine_tick(n1->engine, rig_clock_us(n1));
+    rig_jump(trip_ms);
+    rig_step(n1);
+
+    struct rig_answer answers[2];
+    n1->path = RIG_SILENT;
+    for (size_t i = 0; i < COUNT_OF(answers); i++) {
+        rig_submit(n1, "k", 1, false, &answers[i]);
+        rig_run(0);
+    }
+    int64_t waited_ms = 0;
+    for (; n1->calls[SCRIPT_CHECK] < 2 && waited_ms < RIG_TIMEOUT_MS; waited_ms++)
+        rig_run(1);
+    rig_crash(n1);
+    return waited_ms;
+}
+
+TEST(a_check_gathers_behind_a_call_for_less_long_when_redis_is_distant)
+{
+    assert_int_equal(wait_behind_call_ms(0), RIG_TIMEOUT_MS / 8 + 1);
+    assert_int_equal(wait_behind_call_ms(16), 2);
+}
+
 TEST(checks_that_wait_at_shutdown_are_answered)
 {
     start(1, "on_outage: closed, limits: [{limit: 100, window: 1h}]");
@@ -189,6 +221,7 @@ int main(void)
         RIG_TEST(shared_counting_resumes_within_a_probe_of_any_healing),
         RIG_TEST(a_call_that_arrives_past_its_deadline_charges_nothing_and_goes_again),
         RIG_TEST(a_node_that_stalls_reads_the_reply_before_it_blames_redis),
+        RIG_TEST(a_check_gathers_behind_a_call_for_less_long_when_redis_is_distant),
         RIG_TEST(checks_that_wait_at_shutdown_are_answered),
         RIG_TEST(a_malformed_reply_is_a_failure_and_not_a_verdict),
     };
