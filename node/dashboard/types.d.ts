@@ -79,6 +79,8 @@ interface Decision {
   allowed: boolean;
   source: Source;
   reason: string | null;
+  waited_ms: number | null;
+  reserved: Record<string, number> | null; // if it has been settled
 }
 
 interface ApiKey {
@@ -128,7 +130,11 @@ interface Status {
   version: string;
   uptime_ms: number;
   mode: Mode;
-  redis: { last_error: string | null; eviction_policy: string | null };
+  redis: {
+    last_error: string | null;
+    eviction_policy: string | null;
+    servers?: { address: string; lanes: { breaker: Reporter["breaker"] }[] }[];
+  };
   recovery: { holding_closed: boolean };
   table: { ledger_error: string | null };
   cluster: {

@@ -9,6 +9,7 @@ from selenium.webdriver import ActionChains, Keys
 
 from harness import ROOT, Client, burst, new_key, wait_until
 from harness.browser import Browser
+from harness.redis_groups import RedisCluster
 
 LIMIT = '[aria-label="Limit default"]'
 BY_DAY = '[aria-label="Checks by day"]'
@@ -174,6 +175,23 @@ def test_decisions_are_paged_and_filtered(nodes, redis, database, browser):
     wait_rows(browser, [["Refused over the limit"]], columns=slice(1))
     browser.type("Key", "nobody")
     browser.wait_text("No decision matches")
+
+
+def test_a_decision_shows_its_wait_and_its_settlement(nodes, redis, database, browser):
+    clients = {"llm": hourly(5000, unit="tokens")}
+    node, key = start_with_key(nodes, clients, redis=redis.url, postgres=database.url)
+    assert node.http.post("/v1/pause", {"client": "llm", "for_ms": 1000}).status == 200
+    answer = node.check("llm", cost={"tokens": 1200}, reserve=True, wait_ms=20000)
+    assert (
+        node.http.post("/v1/settle", {"ticket": answer["ticket"], "cost": {"tokens": 9}}).status
+        == 200
+    )
+    wait_audited(node)
+
+    browser.sign_in(node.address, key)
+    browser.click("Decisions")
+    browser.wait_text(rf"Allowed after {answer['waited_ms']:,} ms")
+    wait_rows(browser, [["1 + 9 tokens, settled from 1 + 1,200 tokens"]], columns=slice(4, 5))
 
 
 def test_a_client_sees_nothing_of_another(nodes, database, browser):
@@ -373,6 +391,16 @@ def test_the_banner_and_the_cluster_view_tell_of_outages(nodes, redis, browser):
     browser.click("Cluster")
     browser.wait_text("^n3 is down or cut off: n1 knows 2 of 3 to be serving", ".verdict")
     wait_rows(browser, [["50%", "2 of 3, not n3"]] * 2 + [["–", "–"]], columns=slice(4, 6))
+
+
+def test_the_cluster_view_names_a_dead_shard(nodes, stack, browser):
+    cluster = RedisCluster(stack)
+    node = nodes.start({"clients": {"web": hourly(60)}}, redis=cluster.url)
+    wait_until(lambda: sum(len(s["lanes"]) for s in node.status()["redis"]["servers"]) == 12)
+    dead = cluster.shards[0]
+    dead.kill()
+    sign_in_as_admin(browser, node, "cluster")
+    browser.wait_text(f"^Part of Redis is .*: {dead.address}, with 4 of 12 lanes", ".verdict")
 
 
 def test_without_postgres_live_usage_stays_and_trends_come_back(nodes, postgres, browser):

@@ -7,7 +7,11 @@
 #include "node/api/admin/page.h"
 #include "node/api/usage/common.h"
 
-enum { FRESH_MS = 5000, PEEKS_AT_ONCE = 250 };
+enum {
+    FRESH_MIN_MS = 5000,
+    FRESH_MS_PER_CLIENT = 1, /* so that sweeps cost a thousand peeks a second at most */
+    PEEKS_AT_ONCE = 250,
+};
 
 struct gauge {
     struct survey *survey;
@@ -82,7 +86,8 @@ static int compare_fullness(const void *a, const void *b)
 static void finish_sweep(struct survey *survey)
 {
     qsort(survey->by_usage, survey->count, sizeof(struct gauge *), compare_fullness);
-    survey->stale_ms = clock_now_ms() + FRESH_MS;
+    survey->stale_ms =
+        clock_now_ms() + MAX(FRESH_MIN_MS, (int64_t)survey->count * FRESH_MS_PER_CLIENT);
     for (struct list *link; (link = list_pop(&survey->questions));) {
         struct question *question = CONTAINER_OF(link, struct question, link);
         answer(survey, question);

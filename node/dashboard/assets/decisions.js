@@ -14,16 +14,21 @@ const REASONS = {
 const SOURCES = { shared: "Shared count", fallback: "Fallback", local: "Local", none: "No count" };
 
 /** @param {Decision} decision */
-function result({ allowed, reason }) {
+function result({ allowed, reason, waited_ms: waitedMs }) {
   const why = reason && ` ${allowed ? "in shadow; " : ""}${REASONS[reason] ?? reason}`;
-  return [allowed ? mark("good", "Allowed") : mark("bad", "Refused"), why && quiet(why)];
+  return [allowed ? mark("good", "Allowed") : mark("bad", "Refused"), why && quiet(why),
+    waitedMs ? quiet(` after ${number(waitedMs)} ms`) : null];
 }
 
-/** @param {Decision} decision */
-function cost({ cost: { requests = 1, ...others } }) {
+/** @param {Record<string, number>} cost */
+function amounts({ requests = 1, ...others }) {
   const parts = Object.entries(others).map(([unit, amount]) => `${number(amount)} ${unit}`);
   return [number(requests), ...parts].join(" + ");
 }
+
+/** @param {Decision} decision */
+const costs = ({ cost, reserved }) =>
+  [amounts(cost), reserved && quiet(`, settled from ${amounts(reserved)}`)];
 
 /** @type {import("./dom.js").Column<Decision>[]} */
 const COLUMNS = [
@@ -31,7 +36,7 @@ const COLUMNS = [
   { title: "When", kind: "whole", cell: (row) => instant(row.at) },
   { title: "Caller", cell: (row) => foreign(row.caller) },
   { title: "Key", cell: (row) => foreign(row.key) },
-  { title: "Cost", kind: "whole", cell: cost },
+  { title: "Cost", cell: costs },
   { title: "Decided by", cell: (row) => [SOURCES[row.source], quiet(` on ${row.node}`)] },
   { title: "Request ID", cell: (row) => foreign(row.request_id) },
 ];

@@ -23,6 +23,22 @@ function refusing({ clients: { fail_closed: count } }) {
   return `${plural(count, "fail-closed client")} ${are(count)} being refused`;
 }
 
+/**
+ * A dead shard of a Redis Cluster takes only its own keys with it.
+ * @type {Check}
+ */
+function shardAway({ node, redis: { servers = [], last_error: detail } }) {
+  const lanes = servers.flatMap(({ address, lanes }) => lanes.map((one) => ({ address, ...one })));
+  const open = lanes.filter(({ breaker }) => breaker !== "closed");
+  return open.length > 0 && open.length < lanes.length && {
+    tone: "bad",
+    text: `Part of Redis is unreachable from ${node}: ` +
+      `${names([...new Set(open.map(({ address }) => address))])}, with ${open.length} of ` +
+      `${lanes.length} lanes. Keys there are on local budgets, or refused if they fail closed.`,
+    detail,
+  };
+}
+
 /** @type {Check} */
 function redisAway(status) {
   const heard = status.cluster.members.filter(reports);
@@ -104,7 +120,7 @@ const fault = (tone, cause, text) => (status) =>
 
 /** @type {Check[]} */
 const CHECKS = [
-  redisAway,
+  (status) => shardAway(status) || redisAway(status),
   restoring,
   fault("bad", ({ audit }) => audit.journal_error, "cannot write its audit journal"),
   fault("bad", ({ cluster }) => cluster.gossip?.name_conflict, "shares its name with another node"),

@@ -115,7 +115,7 @@ export function trendView(who, name) {
   const report = (route, limit) => inZone(call, clientPath(name, route), { days, limit });
   const trend = panel({
     subject: "Trends",
-    everyMs: 30000,
+    everyMs: 60000,
     load: () =>
       Promise.all([report("/trend", ROWS), report("/refused", ROWS), report("/outages", ROWS + 1)]),
     render,
