@@ -42,8 +42,9 @@ struct check_terms {
         uint64_t size;  /* after plan and overrides */
         struct str key; /* in its one spelling; empty for a limit on the whole client */
         uint64_t cost;
-        bool advisory; /* counted, but never the cause of a refusal */
-        bool refund;   /* `cost` is given back to the present window, whatever the verdict */
+        bool advisory;  /* counted, but never the cause of a refusal */
+        bool insistent; /* counted even if the check is refused, until the counter is past `size` */
+        bool refund;    /* `cost` is given back to the present window, whatever the verdict */
     } charges[CHECK_CHARGES_MAX];          /* no counter twice */
     char spellings[POLICY_LIMITS_MAX][48]; /* room for the keys that are addresses */
 };

@@ -185,18 +185,20 @@ const struct client *client_compile_domain(struct str domain, json_t *settings, 
 {
     static const char *const known[] = {"on_outage", "outage_fraction", "counting",        "audit",
                                         "shadow",    "algorithm",       "descriptor_hits", NULL};
+    static const char *const hits_names[] = {
+        [HITS_COUNTED] = "counted", [HITS_ASKED] = "asked", [HITS_SPENT] = "spent", NULL};
     json_t *fields = settings ? fields_open(settings, known, error) : mem_check(json_object());
     if (!fields)
         return NULL;
     char room[POLICY_NAME_MAX + 1];
     struct client *client = client_new(domain_client_name(domain, room));
     enum algorithm algorithm = ALGORITHM_FIXED;
-    bool spent = false;
+    size_t hits = HITS_COUNTED;
     bool ok = read_options(client, fields, error) &&
               rules_read_algorithm(fields, &algorithm, error) &&
-              read_either(fields, "descriptor_hits", "asked", "spent", &spent, error);
+              fields_choice(fields, "descriptor_hits", hits_names, &hits, error);
     client->domain = domain_new(domain, client->name, algorithm);
-    client->domain->hits_are_spent = spent;
+    client->domain->hits = (enum domain_hits)hits;
     json_object_set_new(fields, "domain", json_stringn(domain.data, domain.len));
     return client_finish(client, fields, ok);
 }

@@ -115,10 +115,10 @@ static void add_changes(struct lane *lane, struct errand *errand, const struct c
     }
 }
 
-void amend_give_back(struct engine *engine, const struct client *client, struct lane *lane,
-                     const struct charge *charge, uint64_t amount)
+void amend_counter(struct engine *engine, const struct client *client, struct lane *lane,
+                   const struct charge *charge, uint64_t taken, uint64_t added)
 {
-    const struct change change = {*charge, amount, 0};
+    const struct change change = {*charge, taken, added};
     if (!lane || lane->link.breaker_open) {
         change_here(engine, client, !lane, &change, engine_now_ms(engine));
         return;

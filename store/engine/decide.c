@@ -15,6 +15,7 @@ struct finding {
     bool fits;
     int64_t wait_ms;  /* until it fits, if it ever can */
     int64_t reset_ms; /* after the decision */
+    bool overdrawn;   /* it already holds more than its size */
 };
 
 static void give_id(struct engine *engine, struct decision *decision)
@@ -171,6 +172,13 @@ static void conclude(struct engine *engine, struct check *check, enum source sou
     decide_deliver(engine, check, &decision, redis_ms);
 }
 
+/* Whether a refused check pays this charge all the same. Sparing a counter that is already
+ * overdrawn keeps a flood of refusals from becoming a flood of errands. */
+static bool is_paid_anyway(const struct charge *charge, const struct finding *finding)
+{
+    return charge->insistent && charge->cost && !finding->overdrawn;
+}
+
 static struct timing timing_for(const struct charge *charge)
 {
     return meter_timing(charge->tally->meter, charge->drain);
@@ -183,7 +191,8 @@ static struct finding examine(const struct counter *counter, const struct charge
     uint64_t size = charge->size;
     uint64_t held = counter_held(counter, &timing, now_ms);
     struct finding finding = {
-        size, charge->drain, held < size ? size - held : 0, held + charge->cost <= size, 0, 0,
+        size, charge->drain, held < size ? size - held : 0, held + charge->cost <= size, 0,
+        0,    held > size,
     };
     if (!finding.fits && charge->cost <= size)
         finding.wait_ms = counter_wait_ms(counter, &timing, now_ms, size - charge->cost);
@@ -208,6 +217,8 @@ static void conclude_shared(struct engine *engine, struct check *check, bool adm
         const struct charge *charge = &check->charges[i];
         struct timing timing = timing_for(charge);
         findings[i].reset_ms = counter_reset_ms(&charge->tally->mirror->seen, &timing, redis_ms);
+        if (!admitted && is_paid_anyway(charge, &findings[i]))
+            amend_counter(engine, check->client, check->lane, charge, 0, charge->cost);
     }
     conclude(engine, check, SOURCE_SHARED, admitted, findings, redis_ms);
 }
@@ -360,7 +371,7 @@ void decide_locally(struct engine *engine, struct check *check)
         admitted &= findings[i].fits || charge->advisory;
     }
     for (size_t i = 0; i < check->charge_count; i++) {
-        if (admitted && !check->peek && shares[i].cost)
+        if (admitted ? !check->peek && shares[i].cost : is_paid_anyway(&shares[i], &findings[i]))
             spend_share(engine, check->lane, &shares[i]);
         int64_t reset_ms = share_reset_ms(&check->charges[i], &shares[i], now);
         findings[i].reset_ms = MAX(reset_ms, findings[i].wait_ms);

@@ -107,6 +107,7 @@ struct charge intake_charge(struct engine *engine, const struct client *client, 
         /* A limit of 0 blocks even a check that costs nothing. */
         .cost = term->size ? term->cost : MAX(term->cost, 1),
         .advisory = term->advisory,
+        .insistent = term->insistent,
     };
     if (limit->rule.algorithm == ALGORITHM_BUCKET) {
         charge.size = rule_capacity(&limit->rule, term->size);
@@ -153,7 +154,7 @@ void intake_start(struct engine *engine, const struct client *client,
         charges[i] = intake_charge(engine, client, check.lane, term);
         check.reserve |= term->limit->rule.concurrent && !check.peek;
         if (term->refund) {
-            amend_give_back(engine, client, check.lane, &charges[i], term->cost);
+            amend_counter(engine, client, check.lane, &charges[i], term->cost, 0);
             charges[i].cost = 0;
             charges[i].advisory = true;
         }

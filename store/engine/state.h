@@ -26,7 +26,7 @@ struct charge {
     uint64_t size;             /* the most that the counter may hold */
     uint64_t drain;            /* of a bucket; else 0 */
     uint64_t cost;
-    uint64_t advisory;
+    uint32_t advisory, insistent;
 };
 
 /* A check being decided. One that waits for Redis is a copy on the heap, which holds a reference to
@@ -174,9 +174,9 @@ struct charge decide_share(const struct engine *engine, const struct client *cli
 /* The text lasts until the next ticket. */
 struct str amend_issue(struct engine *engine, const struct check *check,
                        const struct decision *decision, int64_t redis_ms);
-/* Gives `amount` back to a counter's present window. */
-void amend_give_back(struct engine *engine, const struct client *client, struct lane *lane,
-                     const struct charge *charge, uint64_t amount);
+/* Gives `taken` back to a counter's present window, and charges it `added`. */
+void amend_counter(struct engine *engine, const struct client *client, struct lane *lane,
+                   const struct charge *charge, uint64_t taken, uint64_t added);
 
 /* pause.c */
 void pauses_init(struct pauses *pauses, struct hash_key secret);

@@ -29,6 +29,13 @@ enum domain_unit {
     UNIT_COUNT,
 };
 
+/* What a descriptor's own hits_addend is. A request does not say. */
+enum domain_hits {
+    HITS_COUNTED, /* either of the next two: refused if it does not fit, and counted even so */
+    HITS_ASKED,   /* a cost that is yet to be spent */
+    HITS_SPENT,   /* a report of what has been */
+};
+
 struct domain_rule {
     uint32_t size;
     enum domain_unit unit; /* UNIT_NONE if it is unlimited */
@@ -53,7 +60,7 @@ struct branch {
 struct domain {
     struct str name; /* as Envoy spells it */
     enum algorithm algorithm;
-    bool hits_are_spent; /* a descriptor's own hits_addend reports what has already been used */
+    enum domain_hits hits;
     size_t descriptor_count, rule_count;
     struct branch root;
     struct limit limits[UNIT_COUNT];

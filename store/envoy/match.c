@@ -36,7 +36,7 @@ static struct match match_one(const struct domain *domain, const struct descript
                               struct buf *text)
 {
     struct match match = {.unit = descriptor->override_unit, .size = descriptor->override_size};
-    bool is_spent = domain->hits_are_spent && descriptor->has_own_hits && descriptor->hits;
+    bool is_spent = domain->hits == HITS_SPENT && descriptor->has_own_hits && descriptor->hits;
     const struct branch *branch =
         descend(match.unit == UNIT_NONE ? &domain->root : NULL, descriptor, text);
     const struct domain_rule *rule = branch ? branch->rule : NULL;
@@ -65,6 +65,7 @@ static void merge(struct check_charge *into, const struct check_charge *other)
 {
     into->size = MIN(into->size, other->size);
     into->advisory &= other->advisory;
+    into->insistent |= other->insistent;
     if (into->refund == other->refund) {
         into->cost = MIN(into->cost + other->cost, RULE_LIMIT_MAX);
     } else if (into->cost >= other->cost) {
@@ -84,6 +85,7 @@ static bool add_charge(struct check_terms *terms, const struct domain *domain, s
         .key = key,
         .cost = MIN(descriptor->hits, RULE_LIMIT_MAX),
         .advisory = match->advisory,
+        .insistent = domain->hits == HITS_COUNTED && descriptor->has_own_hits && descriptor->hits,
         .refund = descriptor->refund,
     };
     for (match->charge = 0; match->charge < terms->charge_count; match->charge++) {

@@ -183,6 +183,29 @@ def test_shadow_mode_counts_but_allows_and_a_replaced_rule_is_skipped(serve, red
     assert remaining(rpc.ask("edge", "user=ann")) == [1]
 
 
+@pytest.mark.parametrize("source", ["shared", "fallback", "local"])
+def test_usage_that_is_reported_afterwards_is_limited_by_default(serve, redis, source):
+    node = serve(redis=source != "local" and redis.url)
+    if source == "fallback":
+        redis.kill()
+        node.wait_mode("fallback")
+    (room,) = remaining(node.rpc.ask("edge", hits("tokens=a", 0)))
+    for verdict in OK, OVER:
+        assert node.rpc.ask("edge", hits("tokens=a", 0)).overall_code == OK
+        assert node.rpc.ask("edge", hits("tokens=a", room - 100)).overall_code == verdict
+    assert node.rpc.ask("edge", hits("tokens=a", 0)).overall_code == OVER
+    if source == "shared":
+        assert node.rpc.ask("edge", hits("tokens=a", 5)).overall_code == OVER
+        assert node.rpc.ask("edge", hits("tokens=a", 0)).overall_code == OVER
+        assert total_charged(redis) == 1800
+
+
+def test_hits_that_are_only_asked_for_cost_nothing_if_refused(serve, redis):
+    rpc = serve(settings={"descriptor_hits": "asked"}, redis=redis.url).rpc
+    verdicts = [rpc.ask("edge", hits("tokens=a", n)).overall_code for n in (900, 900, 100)]
+    assert verdicts == [OK, OVER, OK]
+
+
 def test_hits_that_are_already_spent_become_debt(serve, redis):
     rpc = serve(settings={"descriptor_hits": "spent"}, redis=redis.url).rpc
     for _ in range(2):
