@@ -20,8 +20,14 @@ install(FILES policies.yaml sentinel.env DESTINATION ${data})
 install(PROGRAMS prepare-service DESTINATION ${data})
 install(DIRECTORY ${PROJECT_SOURCE_DIR}/simulations/scenarios DESTINATION ${data})
 install(FILES ${PROJECT_SOURCE_DIR}/README.md TYPE DOC)
-install(DIRECTORY ${PROJECT_SOURCE_DIR}/docs ${PROJECT_SOURCE_DIR}/examples TYPE DOC
-        USE_SOURCE_PERMISSIONS PATTERN __pycache__ EXCLUDE)
+# Trying an example leaves keys and passwords beside it, so only these kinds of file are taken.
+install(DIRECTORY ${PROJECT_SOURCE_DIR}/docs ${PROJECT_SOURCE_DIR}/examples TYPE DOC FILES_MATCHING
+        REGEX "\\.(cfg|js|lua|md|png|py|svg|yaml)$|/(Caddyfile|Dockerfile[^/]*|nginx\\.conf)$"
+        PATTERN *.sh PERMISSIONS OWNER_READ OWNER_WRITE OWNER_EXECUTE GROUP_READ GROUP_EXECUTE
+                                 WORLD_READ WORLD_EXECUTE
+        REGEX "/(__pycache__|temp)$" EXCLUDE)
+install(FILES ${PROJECT_SOURCE_DIR}/proto/grpc/sentinel.proto
+        DESTINATION ${CMAKE_INSTALL_DOCDIR}/proto/grpc)
 # The notices of what is built into the program.
 install(FILES /usr/share/doc/libjs-chart.js/copyright TYPE DOC RENAME copyright.chart.js OPTIONAL)
 if(TARGET llhttp)

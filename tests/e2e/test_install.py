@@ -47,6 +47,12 @@ def test_the_installed_simulator_plays_an_installed_scenario(prefix):
     run(prefix / "bin/sentinel-sim", "run", prefix / "share/sentinel/scenarios/split-brain.yaml")
 
 
+def test_every_link_in_the_installed_manual_leads_to_an_installed_file(prefix):
+    pages = list((prefix / "share/doc/sentinel").rglob("*.md"))
+    links = [(page, to) for page in pages for to in re.findall(r"\]\(([^)#:]+)[#)]", page.read_text())]
+    assert links and [link for link in links if not (link[0].parent / link[1]).exists()] == []
+
+
 def test_the_man_page_has_every_command_action_and_flag(prefix):
     page = (prefix / "share/man/man1/sentinel.1").read_text().replace("\\-", "-")
     commands = re.findall(r"^  ([a-z]+) ", sentinel("--help").stdout, re.MULTILINE)
