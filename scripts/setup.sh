@@ -5,8 +5,9 @@ is_debian_12() {
     grep -qx 'VERSION_CODENAME=bookworm' /etc/os-release
 }
 
+# Ninja builds, but gcc needs make to optimise at link time on more than one core.
 declare -A packages=(
-    [build]="cmake gcc libc6-dev ninja-build pkgconf protobuf-c-compiler libcmocka-dev
+    [build]="cmake gcc libc6-dev make ninja-build pkgconf protobuf-c-compiler libcmocka-dev
              libhiredis-dev libjansson-dev libjs-chart.js liblua5.1-0-dev libpq-dev
              libnghttp2-dev libprotobuf-c-dev libsodium-dev libssl-dev libuv1-dev libyaml-dev"
     [serve]="curl haproxy postgresql redis-server
