@@ -10,11 +10,15 @@ bool conduct_read(json_t *fields, struct flow *flow, struct error *error)
     static const char *const names[] = {CONDUCT_FIELDS};
     for (size_t i = 0; i < COUNT_OF(names); i++)
         flow->makes_calls |= json_object_get(fields, names[i]) != NULL;
+    bool has_lease = false;
     for (size_t i = 0; i < flow->client->limit_count; i++) {
         const struct rule *rule = &flow->client->limits[i].rule;
         flow->makes_calls |= rule->algorithm == ALGORITHM_BUCKET || rule->concurrent ||
                              rule->calendar != CALENDAR_NONE;
+        has_lease |= rule->concurrent;
     }
+    if (!has_lease && json_object_get(fields, "renew"))
+        return error_field(error, "renew", "the client has no limit on concurrency");
     flow->reserves = json_object_get(fields, "settle") != NULL;
     return fields_duration(fields, "wait", 1, CHECK_WAIT_MAX_MS, &flow->wait_ms, error) &&
            fields_duration(fields, "hang_up", 1, CHECK_WAIT_MAX_MS, &flow->hang_up_ms, error) &&

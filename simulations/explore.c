@@ -9,11 +9,15 @@
     ((const char *const[]){__VA_ARGS__})[rng_below(                                                \
         rng, sizeof((const char *const[]){__VA_ARGS__}) / sizeof(const char *))]
 
+enum { CLIENTS_MAX = 2 };
+
 struct inventor {
     struct rng rng;
     struct buf *text;
     unsigned nodes, duration_s;
     bool has_redis;
+    bool has_calls; /* and so none of the faults through which they cannot be judged */
+    bool has_lease[CLIENTS_MAX + 1]; /* by the client's number */
 };
 
 static unsigned between(struct inventor *inventor, unsigned low, unsigned high)
@@ -63,11 +67,26 @@ static void invent_settings(struct inventor *inventor)
         say_number(inventor, "min_nodes: ", 2, 8, "\n");
     if (one_in(inventor, 4))
         SAY_ONE(inventor, "redis_timeout: 20ms\n", "redis_timeout: 500ms\n");
-    if (one_in(inventor, 4)) {
+    if (!inventor->has_calls && one_in(inventor, 4)) {
         say_number(inventor, "clocks: {n", 1, inventor->nodes, ": ");
         SAY_ONE(inventor, "+", "-");
         say_number(inventor, "", 1, 200000, "ms}\n");
     }
+}
+
+static void invent_window(struct inventor *inventor)
+{
+    say(inventor, ", limit: ");
+    SAY_ONE(inventor, "3", "20", "50", "100", "300", "5000");
+    say(inventor, ", window: ");
+    SAY_ONE(inventor, "2s", "5s", "10s", "30s", "1h", "1h");
+    if (inventor->has_calls && one_in(inventor, 4)) {
+        SAY_ONE(inventor, ", algorithm: bucket", ", burst: 4", ", burst: 40");
+        return;
+    }
+    SAY_ONE(inventor, ", algorithm: sliding", ", algorithm: strict", ", algorithm: fixed");
+    if (one_in(inventor, 8))
+        say(inventor, ", margin: 700ms");
 }
 
 static void invent_client(struct inventor *inventor, unsigned number)
@@ -79,23 +98,38 @@ static void invent_client(struct inventor *inventor, unsigned number)
                 "      counting: local\n");
     say(inventor, "      limits:\n");
     for (unsigned i = one_in(inventor, 4) ? 2 : 1; i; i--) {
-        buf_printf(inventor->text, "        - {name: l%u, limit: ", i);
-        SAY_ONE(inventor, "3", "20", "50", "100", "300", "5000");
-        say(inventor, ", window: ");
-        SAY_ONE(inventor, "2s", "5s", "10s", "30s", "1h", "1h");
-        SAY_ONE(inventor, ", algorithm: sliding", ", algorithm: strict", ", algorithm: fixed");
-        SAY_ONE(inventor, "", "", ", per: key", ", per: key, spread: 2");
-        say(inventor, one_in(inventor, 8) ? ", margin: 700ms}\n" : "}\n");
+        buf_printf(inventor->text, "        - {name: l%u", i);
+        if (inventor->has_calls && one_in(inventor, 3)) {
+            inventor->has_lease[number] = true;
+            SAY_ONE(inventor, ", concurrent: 1", ", concurrent: 4", ", concurrent: 20");
+            SAY_ONE(inventor, ", lease: 1s", ", lease: 3s", ", lease: 1m");
+        } else {
+            invent_window(inventor);
+        }
+        SAY_ONE(inventor, "}\n", "}\n", ", per: key}\n", ", per: key, spread: 2}\n");
     }
+}
+
+static void invent_conduct(struct inventor *inventor, unsigned client)
+{
+    SAY_ONE(inventor, "", "", ", wait: 300ms", ", wait: 5s", ", wait: 5s, hang_up: 700ms");
+    SAY_ONE(inventor, "", "", ", settle: 0", ", settle: 1", ", settle: 5");
+    SAY_ONE(inventor, "", ", lasts: 200ms", ", lasts: 2s", ", lasts: 4s");
+    if (inventor->has_lease[client])
+        SAY_ONE(inventor, "", ", renew: 600ms");
+    SAY_ONE(inventor, "", "", "", ", crash_percent: 20");
+    SAY_ONE(inventor, "", "", ", lost_percent: 40");
 }
 
 static void invent_flow(struct inventor *inventor, unsigned number, unsigned clients)
 {
-    buf_printf(inventor->text, "  - {name: t%u", number);
-    say_number(inventor, ", client: c", 1, clients, "");
+    unsigned client = between(inventor, 1, clients);
+    buf_printf(inventor->text, "  - {name: t%u, client: c%u", number, client);
     say_number(inventor, ", rate: ", 1, 15, inventor->duration_s > 100 ? "/10s" : "/s");
-    SAY_ONE(inventor, "", ", keys: 3", ", keys: 5, balance: sticky");
+    SAY_ONE(inventor, "", ", keys: 3", ", keys: 5, balance: sticky", ", key: ann");
     SAY_ONE(inventor, "", "", "", ", cost: 3");
+    if (inventor->has_calls)
+        invent_conduct(inventor, client);
     if (one_in(inventor, 4)) {
         say(inventor, ", nodes:");
         say_nodes(inventor);
@@ -106,19 +140,29 @@ static void invent_flow(struct inventor *inventor, unsigned number, unsigned cli
     say(inventor, "}\n");
 }
 
+static void invent_pauses(struct inventor *inventor, unsigned clients)
+{
+    say_number(inventor, "  - {name: pauses, client: c", 1, clients, "");
+    say_number(inventor, ", rate: 1/", 3, 12, "s");
+    say_number(inventor, ", pause: ", 100, 4000, "ms");
+    SAY_ONE(inventor, "}\n", "}\n", ", key: ann}\n");
+}
+
 static void invent_redis_fault(struct inventor *inventor)
 {
     unsigned kind = between(inventor, 0, 9);
     if (kind == 0) {
         say_number(inventor, "slow redis by ", 5, 250, "ms");
-    } else if (kind == 1) {
-        say_number(inventor, "rewind redis by ", 1, 15000, "ms");
-    } else if (kind <= 3) {
+    } else if (kind <= 2 && !inventor->has_calls) {
+        if (kind == 1)
+            say_number(inventor, "rewind redis by ", 1, 15000, "ms");
+        else
+            say(inventor, "empty redis");
+    } else if (kind <= 4) {
         say(inventor, "cut redis from");
         say_nodes(inventor);
     } else {
-        SAY_ONE(inventor, "stop redis", "silence redis", "empty redis", "start redis",
-                "start redis", "heal");
+        SAY_ONE(inventor, "stop redis", "silence redis", "start redis", "start redis", "heal");
     }
 }
 
@@ -149,8 +193,10 @@ static void invent_node_fault(struct inventor *inventor)
     } else if (one_in(inventor, 4)) {
         SAY_ONE(inventor, "start all", "resume all");
     } else {
-        SAY_ONE(inventor, "crash", "crash", "crash", "leave", "restart", "restart", "pause",
-                "pause", "start", "resume", "forget");
+        if (inventor->has_calls || !one_in(inventor, 3))
+            SAY_ONE(inventor, "crash", "crash", "crash", "leave", "restart", "restart", "start");
+        else
+            SAY_ONE(inventor, "pause", "pause", "resume", "forget");
         say_nodes(inventor);
     }
 }
@@ -179,14 +225,17 @@ void explore_invent(uint32_t seed, struct buf *text)
     struct inventor inventor = {.rng = {hash_stable((struct str){(char *)&seed, sizeof seed})},
                                 .text = text};
     buf_printf(text, "seed: %u\n", seed);
+    inventor.has_calls = seed % 3 == 0;
     invent_settings(&inventor);
-    unsigned clients = between(&inventor, 1, 2);
+    unsigned clients = between(&inventor, 1, CLIENTS_MAX);
     say(&inventor, "policies:\n  clients:\n");
     for (unsigned i = 1; i <= clients; i++)
         invent_client(&inventor, i);
     say(&inventor, "traffic:\n");
     for (unsigned i = 1, flows = between(&inventor, clients, 3); i <= flows; i++)
         invent_flow(&inventor, i, clients);
+    if (inventor.has_calls && one_in(&inventor, 3))
+        invent_pauses(&inventor, clients);
     invent_timeline(&inventor);
 }
 
@@ -202,32 +251,49 @@ const char *explore_try(struct str text)
     return rule;
 }
 
-/* Tries it without each line in turn. Most lines cannot go, and then the file is not valid. */
-static bool drop_a_line(struct buf *text, const char *rule)
+/* Removes those bytes if the file still breaks the rule without them. Most cannot go, and then it
+ * is not valid. */
+static bool drop(struct buf *text, size_t start, size_t end, const char *rule)
 {
     struct buf shorter = {0};
-    bool has_dropped = false;
-    for (size_t start = 0; start < text->len;) {
-        struct str rest = str_skip(buf_str(text), start);
-        struct str line = str_split(&rest, '\n');
-        shorter.len = 0;
-        buf_add(&shorter, (struct str){text->data, start});
-        buf_add(&shorter, rest);
-        const char *broken = start ? explore_try(buf_str(&shorter)) : NULL;
-        if (broken && strcmp(broken, rule) == 0) {
-            text->len = 0;
-            buf_add(text, buf_str(&shorter));
-            has_dropped = true;
-        } else {
-            start += line.len + 1;
-        }
+    buf_add(&shorter, (struct str){text->data, start});
+    buf_add(&shorter, str_skip(buf_str(text), end));
+    const char *broken = explore_try(buf_str(&shorter));
+    bool still_breaks = broken && strcmp(broken, rule) == 0;
+    buf_free(still_breaks ? text : &shorter);
+    if (still_breaks)
+        *text = shorter;
+    return still_breaks;
+}
+
+/* The first of `marks` after `at`, or else the file's last line end. */
+static size_t next_of(const struct buf *text, size_t at, const char *marks)
+{
+    while (at + 1 < text->len && !strchr(marks, text->data[++at]))
+        continue;
+    return at;
+}
+
+/* Tries without the field that follows a comma, or the lines that follow a line end. A list goes
+ * only with its heading, and a client with its limits. */
+static bool drop_next(struct buf *text, size_t at, const char *rule)
+{
+    if (text->data[at] == ',')
+        return drop(text, at, next_of(text, at, ",}"), rule);
+    for (size_t end = at, lines = 1; lines <= 3 && end + 1 < text->len; lines++) {
+        end = next_of(text, end, "\n");
+        if (drop(text, at, end, rule))
+            return true;
     }
-    buf_free(&shorter);
-    return has_dropped;
+    return false;
 }
 
 void explore_shrink(struct buf *text, const char *rule)
 {
-    while (drop_a_line(text, rule))
-        continue;
+    for (size_t before = SIZE_MAX; text->len < before;) {
+        before = text->len;
+        for (size_t at = next_of(text, 0, "\n"); at + 1 < text->len;)
+            if (!drop_next(text, at, rule))
+                at = next_of(text, at, ",\n");
+    }
 }

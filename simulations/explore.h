@@ -3,10 +3,9 @@
 
 #include "base/buf.h"
 
-/* Appends the scenario file that the seed stands for. */
+/* Appends the scenario file that the seed stands for. Every third seed has calls. */
 void explore_invent(uint32_t seed, struct buf *text);
-/* Runs a scenario file that explore_invent() made. Returns the first rule that it breaks, or NULL.
- */
+/* Runs a file that explore_invent() made. Returns the first rule that it breaks, or NULL. */
 const char *explore_try(struct str text);
-/* Removes every fault, flow and skew without which the file still breaks `rule`. */
+/* Removes every line and field without which the file still breaks `rule`. */
 void explore_shrink(struct buf *text, const char *rule);

@@ -1,5 +1,4 @@
-/* The faults of a timeline, as sentences such as "crash n3", and the situation that they lead to.
- */
+/* The faults of a timeline, as sentences such as "crash n3", and the situation they lead to. */
 #pragma once
 
 #include "base/error.h"
@@ -33,6 +32,7 @@ struct node_name node_name(size_t node);
 /* "n1 n2", "n1, n2", "n1..n5" or "all", among the first `count` nodes. */
 bool nodes_parse(struct str text, size_t count, node_set *nodes, struct error *error);
 
+/* In order: Redis, PostgreSQL, gossip, and from FAULT_CRASH on, nodes. Users compare them. */
 enum fault_kind {
     FAULT_REDIS_STOP,    /* it refuses connections, and keeps its data */
     FAULT_REDIS_START,   /* ends a stop, a silence or a slowness, as any restart does */

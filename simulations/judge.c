@@ -91,11 +91,6 @@ static int64_t patience_ms(const struct judge *judge)
     return judge->scenario->redis_timeout_ms + judge->history.slack_ms + 1;
 }
 
-static bool counts_locally(const struct judge *judge, const struct inquiry *inquiry)
-{
-    return inquiry->client->counts_locally || !judge->scenario->has_redis;
-}
-
 struct inquiry *judge_ask(struct judge *judge, const struct arrival *arrival, bool peek,
                           int64_t now_ms)
 {
@@ -218,16 +213,23 @@ static void judge_shared(struct judge *judge, const struct inquiry *inquiry,
 }
 
 /* The promised formula, written again so that it can disagree with store/share.c. */
-static uint64_t promised_share(const struct judge *judge, const struct inquiry *inquiry,
-                               const struct claim *claim, struct headcount cluster)
+static uint64_t promised_share(const struct judge *judge, const struct client *client,
+                               const struct limit *limit, uint64_t size, struct headcount cluster)
 {
-    uint64_t spread = claim->limit->spread ? claim->limit->spread : UINT32_MAX;
+    uint64_t spread = limit->spread ? limit->spread : UINT32_MAX;
     uint64_t divisor = MAX(2 * MIN(cluster.live, spread), MIN(cluster.roster, spread));
-    if (counts_locally(judge, inquiry))
-        return (2 * claim->size + divisor - 1) / divisor;
-    uint64_t share =
-        2 * claim->size * inquiry->client->outage_fraction / POLICY_FRACTION_ONE / divisor;
-    return MAX(share, claim->size > 0);
+    if (scenario_is_local(judge->scenario, client))
+        return (2 * size + divisor - 1) / divisor;
+    if (client->fail_closed)
+        return 0;
+    return MAX(2 * size * client->outage_fraction / POLICY_FRACTION_ONE / divisor, size > 0);
+}
+
+uint64_t judge_lone_share(const struct judge *judge, size_t node, const struct client *client,
+                          const struct limit *limit, uint64_t size, int64_t now_ms)
+{
+    uint32_t roster = history_least_roster(&judge->history, node, judge->origin_ms + now_ms);
+    return promised_share(judge, client, limit, size, (struct headcount){1, roster});
 }
 
 /* seen + roster * own + cost <= limit, with only what it spent since it last reached Redis. */
@@ -256,11 +258,14 @@ static void judge_share(struct judge *judge, const struct inquiry *inquiry,
 {
     struct account *account = claim->account;
     const char *name = account->book->name.data;
-    if (answer->cluster.live && share != promised_share(judge, inquiry, claim, answer->cluster))
+    uint64_t promised = share;
+    if (answer->cluster.live)
+        promised =
+            promised_share(judge, inquiry->client, claim->limit, claim->size, answer->cluster);
+    if (share != promised)
         VIOLATE(judge, inquiry, "bounded",
                 "took a share of %" PRIu64 " of %s, where %u live of %u make it %" PRIu64, share,
-                name, answer->cluster.live, answer->cluster.roster,
-                promised_share(judge, inquiry, claim, answer->cluster));
+                name, answer->cluster.live, answer->cluster.roster, promised);
     if (answer->reason != REASON_NONE || inquiry->peek || !claim->cost)
         return;
 
@@ -274,7 +279,8 @@ static void judge_share(struct judge *judge, const struct inquiry *inquiry,
 
     /* If no node passes its part of the roster, the cluster stays within the limit. */
     int64_t skew_ms = judge->scenario->skews_ms[inquiry->node];
-    uint64_t bound = promised_share(judge, inquiry, claim, (struct headcount){1, roster});
+    uint64_t bound = judge_lone_share(judge, inquiry->node, inquiry->client, claim->limit,
+                                      claim->size, inquiry->answered_ms - judge->origin_ms);
     bound = MIN(bound, share);
     spending_add(&account->own, spent_ms + skew_ms, claim->cost);
     double own = spending_held(&account->own, &account->book->timing, SPAN_ALL,
@@ -289,7 +295,8 @@ static void check_source(struct judge *judge, const struct inquiry *inquiry,
                          const struct answer *answer)
 {
     const struct client *client = inquiry->client;
-    enum source proper = counts_locally(judge, inquiry) ? SOURCE_LOCAL : SOURCE_SHARED;
+    enum source proper =
+        scenario_is_local(judge->scenario, inquiry->client) ? SOURCE_LOCAL : SOURCE_SHARED;
     if (!inquiry->claim_count || answer->source == proper)
         return;
     enum source otherwise = client->fail_closed ? SOURCE_NONE : SOURCE_FALLBACK;
@@ -322,7 +329,7 @@ static void land(struct judge *judge, struct inquiry *inquiry, bool may_be_charg
     for (size_t i = 0; i < inquiry->claim_count && !inquiry->peek; i++) {
         struct book *book = inquiry->claims[i].book;
         book->in_flight -= inquiry->claims[i].cost;
-        if (may_be_charged && !counts_locally(judge, inquiry))
+        if (may_be_charged && !scenario_is_local(judge->scenario, inquiry->client))
             book_add_possible(book,
                               MAX(inquiry->arrived_ms + patience_ms(judge), inquiry->answered_ms),
                               inquiry->claims[i].cost);

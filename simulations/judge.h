@@ -45,6 +45,9 @@ void judge_lose(struct judge *judge, struct inquiry *inquiry, size_t node, int64
 
 /* Checks a node's count of its peers, if the cluster has been calm for long enough to know it. */
 void judge_sample(struct judge *judge, size_t node, const struct sample *sample, int64_t now_ms);
+/* The most that the node may spend of a limit of `size` without Redis, whomever it hears. */
+uint64_t judge_lone_share(const struct judge *judge, size_t node, const struct client *client,
+                          const struct limit *limit, uint64_t size, int64_t now_ms);
 /* Whether every node that has started has had the time to charge Redis what it owes. */
 bool judge_expects_all_paid(const struct judge *judge, int64_t now_ms);
 /* Fills in the flow and key of a check on each counter in turn, then returns false: for a last

@@ -13,6 +13,8 @@ enum { ROUND_TRIP_MS = 2 }; /* to Redis, unless it has been slowed */
 struct meter_log {
     struct buf name;
     struct buf calls; /* of const struct outcall * */
+    double reserved;  /* by them all, which is the most that they can hold */
+    int64_t period;   /* of a calendar window; it keeps the calls of one alone */
 };
 
 struct halt {
@@ -28,6 +30,7 @@ struct provider {
     const struct judge *judge;
     int64_t origin_ms;
     int64_t doubt_ms; /* from a decision to its answer, at most */
+    int64_t lasts_ms; /* the longest that any call renews its lease */
     struct map logs;
     struct list waiting; /* of calls that are unanswered, oldest first */
     struct buf halts;    /* of struct halt */
@@ -45,6 +48,8 @@ struct provider *provider_new(struct record *record, const struct judge *judge, 
     for (size_t i = 0; i < scenario->fault_count; i++)
         if (scenario->faults[i].kind == FAULT_REDIS_SLOW)
             provider->doubt_ms = ROUND_TRIP_MS + scenario->redis_timeout_ms;
+    for (size_t i = 0; i < scenario->flow_count; i++)
+        provider->lasts_ms = MAX(provider->lasts_ms, scenario->flows[i].lasts_ms);
     list_init(&provider->waiting);
     return provider;
 }
@@ -81,15 +86,17 @@ static struct meter_log *open_log(struct provider *provider, const struct check_
     return log;
 }
 
-/* Which day, week or month it is on the wall, in the zone that TZ names. */
-static int64_t wall_period(enum calendar_unit unit, int64_t at_ms)
+/* Which day, week or month it is on the wall. */
+static int64_t wall_period(const struct rule *rule, int64_t at_ms)
 {
+    setenv("TZ", *rule->timezone ? rule->timezone : "UTC0", 1);
+    tzset();
     struct tm wall;
     localtime_r(&(time_t){at_ms / MS_PER_SECOND}, &wall);
     int64_t day = (at_ms + wall.tm_gmtoff * MS_PER_SECOND) / MS_PER_DAY;
-    if (unit == CALENDAR_MONTH)
+    if (rule->calendar == CALENDAR_MONTH)
         return day - wall.tm_mday;
-    return unit == CALENDAR_WEEK ? day - (wall.tm_wday + 6) % 7 : day;
+    return rule->calendar == CALENDAR_WEEK ? day - (wall.tm_wday + 6) % 7 : day;
 }
 
 /* How much of a charge at `at_ms` counts at `now_ms`, both since the epoch. Not for a bucket. */
@@ -97,7 +104,7 @@ static double weight(const struct rule *rule, int64_t at_ms, int64_t now_ms)
 {
     int64_t window_ms = rule->window_ms;
     if (rule->calendar)
-        return wall_period(rule->calendar, at_ms) == wall_period(rule->calendar, now_ms);
+        return 1;
     if (rule->algorithm == ALGORITHM_STRICT)
         return now_ms - at_ms < window_ms;
     int64_t age = now_ms / window_ms - at_ms / window_ms;
@@ -118,15 +125,16 @@ static double held(const struct provider *provider, const struct meter_log *log,
 {
     const struct rule *rule = &limit->rule;
     const struct outcall **calls = (const struct outcall **)log->calls.data;
+    int64_t oldest_ms = rule_lifetime_ms(rule) + (rule->concurrent ? provider->lasts_ms : 0);
     double sum = 0;
     double level = 0;
     for (size_t i = log->calls.len / sizeof(void *); i--;) {
         const struct outcall *call = calls[i];
         int64_t age_ms = now_ms - call->began_ms;
-        if (!rule->concurrent && age_ms > rule_lifetime_ms(rule))
+        if (age_ms > oldest_ms)
             break;
         if (call->source == SOURCE_SHARED ? !view.shared
-                                          : !view.fallback && call->decider != view.own_node)
+                                          : !view.fallback && call->node != view.own_node)
             continue;
         /* An overrun is no fault of ours, and a refund may count from when it was asked for. */
         const struct flow *flow = flow_of(provider, call);
@@ -147,25 +155,23 @@ static double held(const struct provider *provider, const struct meter_log *log,
     return level;
 }
 
-/* The most that one node may spend alone: its share when it hears nobody. */
-static uint64_t lone_share(const struct provider *provider, const struct client *client,
-                           const struct limit *limit, enum source source, uint64_t size)
-{
-    uint64_t roster = provider->scenario->has_gossip ? provider->scenario->founders : 1;
-    uint64_t divisor = MAX(2, limit->spread ? MIN(roster, limit->spread) : roster);
-    if (source == SOURCE_LOCAL)
-        return (2 * size + divisor - 1) / divisor;
-    if (client->fail_closed)
-        return 0;
-    return MAX(1, 2 * size * client->outage_fraction / POLICY_FRACTION_ONE / divisor);
-}
-
 static void charge_call(struct provider *provider, const struct outcall *call,
                         const struct check_charge *charge, int64_t now_ms)
 {
     const struct limit *limit = charge->limit;
     struct meter_log *log = open_log(provider, charge);
+    if (limit->rule.calendar) {
+        int64_t period = wall_period(&limit->rule, provider->origin_ms + now_ms);
+        if (period != wall_period(&limit->rule, provider->origin_ms + call->began_ms))
+            return; /* it may belong to either */
+        if (period != log->period) {
+            log->calls.len = 0;
+            log->reserved = 0;
+            log->period = period;
+        }
+    }
     buf_add(&log->calls, (struct str){(const char *)&call, sizeof(void *)});
+    log->reserved += (double)charge->cost;
 
     uint64_t size = rule_capacity(&limit->rule, charge->size);
     struct view view = {NODES_MAX, .shared = true};
@@ -174,17 +180,14 @@ static void charge_call(struct provider *provider, const struct outcall *call,
         view.fallback = judge_expects_all_paid(provider->judge, call->began_ms);
     } else {
         const struct client *client = flow_of(provider, call)->client;
-        size = lone_share(provider, client, limit, call->source, size);
-        view.own_node = call->decider;
+        size = judge_lone_share(provider->judge, call->node, client, limit, size, now_ms);
+        view.own_node = call->node;
         view.shared = false;
         if (view.refill)
-            view.refill = lone_share(provider, client, limit, call->source, view.refill);
+            view.refill =
+                judge_lone_share(provider->judge, call->node, client, limit, view.refill, now_ms);
     }
-    if (limit->rule.calendar) {
-        setenv("TZ", *limit->rule.timezone ? limit->rule.timezone : "UTC0", 1);
-        tzset();
-    }
-    double amount = held(provider, log, limit, view, now_ms);
+    double amount = log->reserved > (double)size ? held(provider, log, limit, view, now_ms) : 0;
     if (amount > (double)size * (1 + 1e-9))
         VIOLATE(provider, call, now_ms, view.shared ? "exact" : "bounded",
                 "took %s to %.1f, against a %s of %" PRIu64, log->name.data, amount,
@@ -194,7 +197,7 @@ static void charge_call(struct provider *provider, const struct outcall *call,
 static void check_order(struct provider *provider, const struct outcall *call, int64_t now_ms)
 {
     const struct flow *flow = flow_of(provider, call);
-    /* A check that Redis has yet to refuse is in no line. */
+    /* A check that Redis has yet to refuse is in no line, nor is a retry that awaits its twin. */
     int64_t lined_up_ms = call->asked_ms - 2 * provider->scenario->redis_timeout_ms;
     LIST_EACH (link, &provider->waiting) {
         const struct outcall *other = CONTAINER_OF(link, struct outcall, waiting);
@@ -206,7 +209,7 @@ static void check_order(struct provider *provider, const struct outcall *call, i
             is_divided |= flow->client->limits[i].per.len > 0;
         bool shares_key = its == flow && other->arrival.key == call->arrival.key;
         if (its->client == flow->client && other->node == call->node && !other->hung_up_ms &&
-            (!is_divided || shares_key)) {
+            !other->repeats && (!is_divided || shares_key)) {
             VIOLATE(provider, call, now_ms, "in order",
                     "let %s pass %s, which came %" PRId64 " ms before", flow->name.data,
                     its->name.data, call->asked_ms - other->asked_ms);
@@ -259,14 +262,15 @@ void provider_lose(struct outcall *call)
 }
 
 /* Only the node that gave the first answer is sure to know it, unless Redis has it. */
-static void check_retry(struct provider *provider, const struct outcall *call,
+static void check_retry(struct provider *provider, const struct outcall *retry,
                         const struct decision *decision, int64_t now_ms)
 {
-    bool is_known = call->source == SOURCE_SHARED && decision->source == SOURCE_SHARED &&
-                    judge_expects_all_paid(provider->judge, call->arrival.at_us / 1000);
-    if (decision->replayed ? memcmp(decision->id, call->id, sizeof call->id) != 0 : is_known)
-        VIOLATE(provider, call, now_ms, "charged once", "gave a retry of %s another answer",
-                flow_of(provider, call)->name.data);
+    const struct outcall *first = retry->repeats;
+    bool is_known = first->source == SOURCE_SHARED && decision->source == SOURCE_SHARED &&
+                    judge_expects_all_paid(provider->judge, first->asked_ms);
+    if (decision->replayed ? memcmp(decision->id, first->id, sizeof first->id) != 0 : is_known)
+        VIOLATE(provider, retry, now_ms, "charged once", "gave a retry of %s another answer",
+                flow_of(provider, retry)->name.data);
 }
 
 void provider_answer(struct provider *provider, struct outcall *call,
@@ -279,28 +283,30 @@ void provider_answer(struct provider *provider, struct outcall *call,
         VIOLATE(provider, call, now_ms, "answered", "took %" PRId64 " ms to answer", waited_ms);
     if (decision->fault)
         return;
-    if (call->answers++) {
-        check_retry(provider, call, decision, now_ms);
-        return;
-    }
     memcpy(call->id, decision->id, sizeof call->id);
-    call->decider = call->node;
     call->source = decision->source;
-    record_answer(provider->record, call->arrival.flow, call->node, call->arrival.at_us / 1000,
-                  decision->source, decision->allowed);
-    if (decision->reason == REASON_NONE)
+    if (call->repeats)
+        check_retry(provider, call, decision, now_ms);
+    else
+        record_answer(provider->record, call->arrival.flow, call->node, call->arrival.at_us / 1000,
+                      decision->source, decision->allowed);
+    if (decision->reason == REASON_NONE && !decision->replayed)
         admit(provider, call, now_ms);
 }
 
 void provider_amend(struct provider *provider, struct outcall *call,
                     const struct amendment *amendment, int64_t asked_ms)
 {
-    if (amendment->renew && amendment->result == AMEND_APPLIED)
-        call->leased_ms = asked_ms - provider->doubt_ms;
-    else if (!amendment->renew && amendment->result == AMEND_APPLIED &&
-             call->source != SOURCE_LOCAL && call->settlements++)
+    bool is_applied = amendment->result == AMEND_APPLIED;
+    if (amendment->renew) {
+        /* Once Redis and a node's share have each had a lease, neither count is sure to hold it. */
+        call->is_adrift |= amendment->result == AMEND_DEFERRED || call->source == SOURCE_FALLBACK;
+        if (is_applied && !call->is_adrift)
+            call->leased_ms = asked_ms - provider->doubt_ms;
+    } else if (is_applied && call->source != SOURCE_LOCAL && call->settlements++) {
         VIOLATE(provider, call, asked_ms, "charged once",
                 "gave a ticket of %s that was settled twice", flow_of(provider, call)->name.data);
+    }
 }
 
 void provider_pause(struct provider *provider, const struct outcall *order, bool shared,

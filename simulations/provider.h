@@ -14,23 +14,24 @@ struct provider;
 /* Its owner fills in the first part, and keeps it until provider_free(). */
 struct outcall {
     struct arrival arrival;
-    size_t node; /* that was last asked */
+    const struct outcall *repeats; /* for a retry, the call whose answer was lost */
+    size_t node;
     int64_t asked_ms;
     int64_t hung_up_ms; /* 0 unless it has */
 
     struct list waiting;
-    size_t answers, settlements;
+    size_t settlements;
     uint8_t id[DECISION_ID_SIZE];
-    size_t decider;
     enum source source;
     int64_t began_ms, leased_ms;
-    bool is_settled;
+    bool is_settled, is_adrift;
 };
 
 struct provider *provider_new(struct record *record, const struct judge *judge, int64_t origin_ms);
 void provider_free(struct provider *provider);
 
-/* Each provider_ask() is ended by one of the next two. A call is asked again only as a retry. */
+/* Each provider_ask() is ended by one of the next two. A retry that is decided afresh counts
+ * as one more call. */
 void provider_ask(struct provider *provider, struct outcall *call);
 void provider_answer(struct provider *provider, struct outcall *call,
                      const struct decision *decision, int64_t now_ms);

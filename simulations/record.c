@@ -92,7 +92,7 @@ uint64_t record_share(const struct record *record, size_t flow, const struct sam
     const struct limit *limit = record_quota(record, flow, &size);
     if (!limit || sample->state != NODE_UP)
         return 0;
-    return share_size(client, client->counts_locally || !record->scenario->has_redis, size,
+    return share_size(client, scenario_is_local(record->scenario, client), size,
                       share_headcount(limit, sample->cluster));
 }
 

@@ -91,6 +91,11 @@ struct scenario {
     json_t *held; /* owns the texts */
 };
 
+static inline bool scenario_is_local(const struct scenario *scenario, const struct client *client)
+{
+    return client->counts_locally || !scenario->has_redis;
+}
+
 /* Errors read "PATH:LINE: FIELD: CAUSE". A policy file that it names is found beside `path`. */
 struct scenario *scenario_parse(const char *path, struct str text, struct error *error);
 struct scenario *scenario_load(const char *path, struct error *error);

@@ -8,20 +8,38 @@ enum {
 
 static int64_t now_ms(const struct stage *stage)
 {
-    return stage->now_us(stage) / 1000;
+    return stage->hooks->now_us(stage) / 1000;
+}
+
+static void pass(struct stage *stage, int64_t duration_us)
+{
+    stage->hooks->wait(stage, stage->hooks->now_us(stage) + duration_us);
+}
+
+void stage_open(struct stage *stage, int64_t origin_ms, int64_t slack_ms)
+{
+    stage->record = record_new(stage->scenario);
+    stage->judge = judge_new(stage->record, origin_ms, slack_ms);
+}
+
+struct record *stage_close(struct stage *stage)
+{
+    judge_free(stage->judge);
+    stage->judge = NULL;
+    return stage->record;
 }
 
 static void strike(struct stage *stage, const struct fault *fault)
 {
     judge_fault(stage->judge, fault, now_ms(stage));
-    stage->strike(stage, fault);
+    stage->hooks->strike(stage, fault);
 }
 
 static void take_samples(struct stage *stage, size_t step)
 {
     for (size_t node = 0; node < stage->scenario->node_count; node++) {
         struct sample *sample = record_sample(stage->record, step, node);
-        *sample = stage->look(stage, node);
+        *sample = stage->hooks->look(stage, node);
         judge_sample(stage->judge, node, sample, now_ms(stage));
     }
 }
@@ -39,11 +57,11 @@ static void play_timeline(struct stage *stage)
         bool is_fault_next = fault < end && fault->at_ms < step_ms;
         int64_t next_us = (is_fault_next ? fault->at_ms : step_ms) * 1000;
         for (; arrival.at_us < next_us; traffic_next(&traffic, &arrival)) {
-            stage->wait(stage, arrival.at_us);
+            stage->hooks->wait(stage, arrival.at_us);
             record_offer(stage->record, arrival.flow, arrival.at_us / 1000);
-            stage->check(stage, &arrival, false);
+            stage->hooks->check(stage, &arrival, false);
         }
-        stage->wait(stage, next_us);
+        stage->hooks->wait(stage, next_us);
         if (is_fault_next)
             strike(stage, fault++);
         else
@@ -58,7 +76,7 @@ static bool has_converged(struct stage *stage, node_set nodes, struct error *err
     for (size_t node = 0; node < scenario->node_count; node++) {
         if (!(nodes & node_bit(node)))
             continue;
-        const struct sample sample = stage->look(stage, node);
+        const struct sample sample = stage->hooks->look(stage, node);
         if (sample.state != NODE_UP)
             return error_set(error, "n%zu is not serving", node + 1);
         if (sample.mode == MODE_FALLBACK)
@@ -79,7 +97,7 @@ int64_t stage_converge(struct stage *stage, node_set nodes, int64_t limit_ms, st
     while (!has_converged(stage, nodes, error)) {
         if (now_ms(stage) - start_ms >= limit_ms || stage->is_broken)
             return -1;
-        stage->wait(stage, stage->now_us(stage) + CONVERGENCE_STEP_US);
+        pass(stage, CONVERGENCE_STEP_US);
     }
     return now_ms(stage) - start_ms;
 }
@@ -112,10 +130,10 @@ void stage_play(struct stage *stage)
     }
 
     while (!judge_expects_all_paid(stage->judge, now_ms(stage)))
-        stage->wait(stage, stage->now_us(stage) + CONVERGENCE_STEP_US);
+        pass(stage, CONVERGENCE_STEP_US);
     struct arrival arrival;
     for (size_t cursor = 0; judge_next_counter(stage->judge, &cursor, &arrival);) {
-        stage->check(stage, &arrival, true);
-        stage->wait(stage, stage->now_us(stage) + PEEK_GAP_US);
+        stage->hooks->check(stage, &arrival, true);
+        pass(stage, PEEK_GAP_US);
     }
 }

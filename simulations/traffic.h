@@ -16,7 +16,6 @@ struct traffic {
     struct {
         uint64_t made;
         int64_t next_us;
-
     } flows[SCENARIO_FLOWS_MAX];
 };
 

@@ -176,55 +176,50 @@ static void check_audit(struct site *site)
         record_violation(stage->record, now_us(stage) / 1000, "audited once", "%s", error.message);
 }
 
-static bool perform(struct site *site)
+/* NULL if the stage breaks. */
+static struct record *perform(struct site *site)
 {
     struct stage *stage = &site->stage;
     const struct scenario *scenario = stage->scenario;
     struct error lingering;
     if (!network_build(scenario->node_count, site->error) ||
         !servers_open(&site->servers, scenario, site->error))
-        return false;
-    if (stage_converge(stage, nodes_first(scenario->founders), PATIENCE_MS, &lingering) < 0)
-        return !stage->is_broken &&
-               error_set(site->error, "the cluster did not form: %s", lingering.message);
+        return NULL;
+    if (stage_converge(stage, nodes_first(scenario->founders), PATIENCE_MS, &lingering) < 0) {
+        if (!stage->is_broken)
+            error_set(site->error, "the cluster did not form: %s", lingering.message);
+        return NULL;
+    }
     wait_until(stage, now_us(stage) + BALANCER_LAG_US);
 
     site->callers.origin_ms = clock_now_ms();
-    site->callers.judge = stage->judge =
-        judge_new(stage->record, site->callers.origin_ms, SLACK_MS);
+    stage_open(stage, site->callers.origin_ms, SLACK_MS);
+    site->callers.judge = stage->judge;
     stage_play(stage);
     if (!stage->is_broken)
         check_audit(site);
-    judge_free(stage->judge);
-    return !stage->is_broken;
+    struct record *record = stage_close(stage);
+    if (!stage->is_broken)
+        return record;
+    record_free(record);
+    return NULL;
 }
 
 struct record *real_run(const struct scenario *scenario, int64_t *origin_ms, struct error *error)
 {
+    static const struct stage_hooks hooks = {now_us, wait_until, strike, check, look};
     if (!can_produce(scenario, error) || !sandbox_enter(error))
         return NULL;
     (void)signal(SIGPIPE, SIG_IGN);
     struct site *site = mem_alloc(sizeof *site);
-    site->stage = (struct stage){
-        .scenario = scenario,
-        .record = record_new(scenario),
-        .now_us = now_us,
-        .wait = wait_until,
-        .strike = strike,
-        .check = check,
-        .look = look,
-    };
+    site->stage = (struct stage){.hooks = &hooks, .scenario = scenario};
     site->error = error;
     site->callers = (struct callers){.loop = &site->loop, .scenario = scenario};
     list_init(&site->callers.open);
     uv_loop_init(&site->loop);
     uv_timer_init(&site->loop, &site->timer);
 
-    struct record *record = site->stage.record;
-    if (!perform(site)) {
-        record_free(record);
-        record = NULL;
-    }
+    struct record *record = perform(site);
     *origin_ms = site->callers.origin_ms;
     callers_close(&site->callers);
     servers_close(&site->servers);

@@ -23,8 +23,7 @@ struct launch {
 
 #define WORDS(...) ((const char *const[]){__VA_ARGS__, NULL})
 
-/* It leads a process group. If the program cannot be run, it exits with 127 and its log says why.
- */
+/* It leads a process group. One that cannot be run exits with 127, and its log says why. */
 pid_t sandbox_spawn(const struct launch *launch);
 /* Runs it to its end. */
 bool sandbox_run(const struct launch *launch, struct error *error);

@@ -9,7 +9,8 @@ struct caller {
     struct list link;
     struct world *world;
     const struct flow *flow;
-    struct outcall call;
+    struct outcall first, retry;
+    struct outcall *call; /* the one that is being asked, and then the one whose ticket it holds */
     struct buf idempotency_key, ticket;
     bool loses_reply, crashes, is_waiting;
     int64_t renewed_ms; /* when it last asked */
@@ -30,7 +31,7 @@ static void keep_ticket(struct caller *caller, struct str ticket)
 static void on_amended(void *context, const struct amendment *amendment)
 {
     struct caller *caller = context;
-    provider_amend(caller->world->provider, &caller->call, amendment,
+    provider_amend(caller->world->provider, caller->call, amendment,
                    amendment->renew ? caller->renewed_ms : world_now_ms(caller->world));
     if (amendment->ticket.len)
         keep_ticket(caller, amendment->ticket);
@@ -39,7 +40,7 @@ static void on_amended(void *context, const struct amendment *amendment)
 static void amend(struct caller *caller, bool renew)
 {
     const struct client *client = caller->flow->client;
-    struct virtual_node *node = world_balance(caller->world, &caller->call.arrival);
+    struct virtual_node *node = world_balance(caller->world, &caller->call->arrival);
     if (!node)
         return;
     struct amend_request request = {.ticket = buf_str(&caller->ticket), .renew = renew};
@@ -58,16 +59,16 @@ static void amend(struct caller *caller, bool renew)
 static void settle(struct event *event)
 {
     struct caller *caller = event->subject;
-    if (!caller->call.is_settled)
+    if (!caller->call->is_settled)
         after(caller, REPEAT_AFTER_MS, settle);
-    caller->call.is_settled = true;
+    caller->call->is_settled = true;
     amend(caller, false);
 }
 
 static void renew(struct event *event)
 {
     struct caller *caller = event->subject;
-    if (caller->call.is_settled)
+    if (caller->call->is_settled)
         return;
     after(caller, caller->flow->renew_ms, renew);
     caller->renewed_ms = world_now_ms(caller->world);
@@ -77,10 +78,12 @@ static void renew(struct event *event)
 static void hang_up(struct event *event)
 {
     struct caller *caller = event->subject;
-    struct virtual_node *node = &caller->world->nodes[caller->call.node];
-    if (!caller->is_waiting)
+    struct virtual_node *node = &caller->world->nodes[caller->call->node];
+    /* An earlier event may be the first call's, while the retry waits. */
+    if (!caller->is_waiting ||
+        world_now_ms(caller->world) < caller->call->asked_ms + caller->flow->hang_up_ms)
         return;
-    caller->call.hung_up_ms = world_now_ms(caller->world);
+    caller->call->hung_up_ms = world_now_ms(caller->world);
     engine_cancel(node->engine, caller);
     node_turn(node);
 }
@@ -92,13 +95,17 @@ static void on_decided(void *context, const struct decision *decision)
     struct caller *caller = context;
     struct world *world = caller->world;
     caller->is_waiting = false;
-    if (world->nodes[caller->call.node].is_crashing) {
-        provider_lose(&caller->call);
+    if (world->nodes[caller->call->node].is_crashing) {
+        provider_lose(caller->call);
         return;
     }
-    provider_answer(world->provider, &caller->call, decision, world_now_ms(world));
-    if (caller->loses_reply) {
+    provider_answer(world->provider, caller->call, decision, world_now_ms(world));
+    if (decision->replayed)
+        caller->call = &caller->first;
+    if (caller->loses_reply && !decision->fault) {
         caller->loses_reply = false;
+        caller->retry = (struct outcall){caller->first.arrival, .repeats = &caller->first};
+        caller->call = &caller->retry;
         after(caller, RETRY_AFTER_MS, ask);
     } else if (decision->ticket.len && !caller->crashes) {
         keep_ticket(caller, decision->ticket);
@@ -112,14 +119,14 @@ static void on_paused(void *context, int64_t for_ms, bool shared)
 {
     struct caller *caller = context;
     int64_t now_ms = world_now_ms(caller->world);
-    if (!caller->world->nodes[caller->call.node].is_crashing)
-        provider_pause(caller->world->provider, &caller->call, shared, now_ms, now_ms + for_ms);
+    if (!caller->world->nodes[caller->call->node].is_crashing)
+        provider_pause(caller->world->provider, caller->call, shared, now_ms, now_ms + for_ms);
 }
 
 static void check(struct caller *caller, struct virtual_node *node)
 {
     const struct flow *flow = caller->flow;
-    struct outcall *call = &caller->call;
+    struct outcall *call = caller->call;
     struct traffic_request request;
     traffic_request(caller->world->scenario, call->arrival.flow, call->arrival.key, &request);
     request.check.idempotency_key = buf_str(&caller->idempotency_key);
@@ -138,11 +145,11 @@ static void ask(struct event *event)
 {
     struct caller *caller = event->subject;
     const struct flow *flow = caller->flow;
-    struct virtual_node *node = world_balance(caller->world, &caller->call.arrival);
+    struct virtual_node *node = world_balance(caller->world, &caller->call->arrival);
     if (!node)
         return;
-    caller->call.node = node->index;
-    caller->call.asked_ms = world_now_ms(caller->world);
+    caller->call->node = node->index;
+    caller->call->asked_ms = world_now_ms(caller->world);
     if (flow->pause_ms)
         engine_pause(node->engine, flow->client, flow->key, flow->pause_ms, on_paused, caller,
                      node_clock_us(node), &(struct error){0});
@@ -155,7 +162,8 @@ void caller_start(struct world *world, const struct arrival *arrival)
 {
     const struct flow *flow = &world->scenario->flows[arrival->flow];
     struct caller *caller = mem_alloc(sizeof *caller);
-    *caller = (struct caller){.world = world, .flow = flow, .call.arrival = *arrival};
+    *caller = (struct caller){.world = world, .flow = flow, .first.arrival = *arrival};
+    caller->call = &caller->first;
     caller->loses_reply = rng_below(&world->rng, 100) < flow->lost_percent;
     caller->crashes = rng_below(&world->rng, 100) < flow->crash_percent;
     if (flow->lost_percent)

@@ -116,18 +116,11 @@ static int64_t total_rewind_ms(const struct scenario *scenario)
 
 static struct world *create_world(const struct scenario *scenario, int64_t origin_ms)
 {
+    static const struct stage_hooks hooks = {now_us, wait_until, strike, check, look};
     struct world *world = mem_alloc(sizeof *world);
     world->scenario = scenario;
-    world->stage = (struct stage){
-        .scenario = scenario,
-        .record = record_new(scenario),
-        .now_us = now_us,
-        .wait = wait_until,
-        .strike = strike,
-        .check = check,
-        .look = look,
-    };
-    world->stage.judge = judge_new(world->stage.record, origin_ms, 0);
+    world->stage = (struct stage){.hooks = &hooks, .scenario = scenario};
+    stage_open(&world->stage, origin_ms, 0);
     world->provider = provider_new(world->stage.record, world->stage.judge, origin_ms);
     list_init(&world->callers);
     world->situation = judge_situation(world->stage.judge);
@@ -162,10 +155,9 @@ struct record *virtual_run(const struct scenario *scenario, int64_t origin_ms)
         node_crash(&world->nodes[i]);
         buf_free(&world->nodes[i].ledger.pages);
     }
-    struct record *record = world->stage.record;
     provider_free(world->provider);
     callers_free(world);
-    judge_free(world->stage.judge);
+    struct record *record = stage_close(stage);
     agenda_free(&world->agenda);
     virtual_redis_free(world->redis);
     buf_free(&world->scratch);

@@ -14,8 +14,7 @@ struct scale_figures {
     uint64_t suspicions; /* by any node of any other, during that loss */
     uint64_t false_deaths;
     int64_t detected_ms; /* from the crash of one */
-    int64_t
-        healed_ms; /* from the end of a split in halves that each had taken the other for dead */
+    int64_t healed_ms;   /* from the end of a split, whose halves had given each other up */
 };
 
 struct scale_figures scale_measure(size_t nodes, uint64_t seed, unsigned loss_percent,

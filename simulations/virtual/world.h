@@ -1,8 +1,9 @@
 /* What the parts of a virtual run share. The agenda's time is the true time since the Unix epoch.
  *
  *     run.c         the stage: its balancer and its faults
- *     node.c        a node's process: the engine, gossip and the ledger, as `sentinel node` has
- * them connection.c  a node's connection to Redis
+ *     node.c        a node's process: the engine, gossip and the ledger
+ *     connection.c  a node's connection to Redis
+ *     caller.c      callers that wait, settle, renew, retry and pause
  */
 #pragma once
 

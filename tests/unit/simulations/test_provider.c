@@ -14,7 +14,8 @@ static const char story[] =
     "  roomy: {limits: [{limit: 100, window: 1h}]}\n"
     "traffic:\n"
     "- {client: tokens, rate: 1/h, cost: {t: 6}, settle: {t: 1}}\n"
-    "- {client: bucket, rate: 1/h}\n- {client: seats, rate: 1/h}\n- {client: daily, rate: 1/h}\n"
+    "- {client: bucket, rate: 1/h}\n- {client: seats, rate: 1/h, lasts: 1m}\n"
+    "- {client: daily, rate: 1/h}\n"
     "- {client: roomy, rate: 1/h, wait: 5s}\n- {client: roomy, name: p, rate: 1/h, pause: 9s}\n";
 
 static struct scenario *scenario;
@@ -49,6 +50,13 @@ static struct outcall *ask(size_t flow, int64_t now_ms)
     struct outcall *call = &calls[call_count++];
     *call = (struct outcall){.arrival = {now_ms * 1000, flow, 0}, .asked_ms = now_ms};
     provider_ask(provider, call);
+    return call;
+}
+
+static struct outcall *retry(const struct outcall *first, int64_t now_ms)
+{
+    struct outcall *call = ask(first->arrival.flow, now_ms);
+    call->repeats = first;
     return call;
 }
 
@@ -148,11 +156,17 @@ TEST(a_retry_is_not_decided_again)
 {
     begin();
     struct outcall *call = admit(PATIENT, 60000);
-    provider_ask(provider, call);
-    provider_answer(provider, call, &(struct decision){.replayed = true}, 60010);
-    provider_ask(provider, call);
-    allow(call, SOURCE_SHARED, 60020);
+    provider_answer(provider, retry(call, 60010), &(struct decision){.replayed = true}, 60010);
+    allow(retry(call, 60020), SOURCE_SHARED, 60020);
     end_with("charged once", 60020);
+}
+
+TEST(a_retry_that_is_decided_afresh_spends_again)
+{
+    begin();
+    struct outcall *call = allow(ask(BUCKET, 1000), SOURCE_FALLBACK, 1000);
+    allow(retry(call, 1020), SOURCE_FALLBACK, 1020);
+    end_with("bounded", 1020);
 }
 
 TEST(a_ticket_is_not_settled_twice)
@@ -178,6 +192,7 @@ int main(void)
         cmocka_unit_test(a_caller_that_has_gone_is_not_charged),
         cmocka_unit_test(a_shared_pause_binds_other_nodes_that_reach_redis),
         cmocka_unit_test(a_retry_is_not_decided_again),
+        cmocka_unit_test(a_retry_that_is_decided_afresh_spends_again),
         cmocka_unit_test(a_ticket_is_not_settled_twice),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
