@@ -107,6 +107,8 @@ static void do_work(struct node *node)
 static void turn(struct node *node)
 {
     do_work(node);
+    if (!node->has_been_ready)
+        node->has_been_ready = !status_why_unready(node);
     while (is_phase_over(node)) {
         enter_next_phase(node);
         do_work(node);

@@ -24,6 +24,7 @@ struct node {
     char name[ROSTER_NAME_MAX + 1];
     int64_t started_ms;
     enum node_phase phase;
+    bool has_been_ready;
 
     uv_loop_t loop;
     uv_prepare_t before_poll;

@@ -21,7 +21,8 @@ const char *status_why_unready(const struct node *node)
         return "this node is shutting down";
     if (!policies_ready(node->policies))
         return "this node is still waiting for its policies";
-    if (engine_status(node->engine).recovery.starting)
+    /* Or a new cluster's first fail-closed client would take every node out of the balancer. */
+    if (!node->has_been_ready && engine_status(node->engine).recovery.starting)
         return "this node is new, and is giving older ones time to restore their counts";
     return NULL;
 }

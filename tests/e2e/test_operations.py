@@ -269,6 +269,18 @@ def test_readiness_fails_while_checks_are_still_served_and_a_second_signal_hurri
     assert node.stop() == 0
 
 
+def test_a_ready_node_stays_ready_when_it_gains_a_fail_closed_client(nodes, redis, proxy):
+    link = proxy(redis.address)
+    link.hold()  # so that the cluster is still new, however slow the machine
+    node = nodes.create(POLICIES, redis=redis.url_via(link.address), min_nodes=2).start()
+    bank = {"on_outage": "closed", "limits": [{"limit": 1, "window": "1h"}]}
+    node.write_policies({"clients": {"bank": bank}})
+    node.signal(signal.SIGHUP)
+    wait_until(lambda: node.status()["clients"]["fail_closed"], "the new client")
+    assert node.http.get("/readyz").status == 200
+    link.heal()
+
+
 def test_a_check_that_waits_for_redis_is_answered_before_the_node_exits(nodes, redis, proxy):
     link = proxy(redis.address)
     node = nodes.start(POLICIES, redis=redis.url_via(link.address))
