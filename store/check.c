@@ -23,17 +23,16 @@ struct str reason_name(enum reason reason)
     return names[reason];
 }
 
-static bool check_text(struct str text, size_t size_max, struct error *error)
+static bool judge_text(struct str text, size_t size_max, struct error *error)
 {
     if (text.len > size_max)
         return error_set(error, "is over %zu bytes long", size_max);
     return text_is_valid(text) || error_set(error, "must be UTF-8 text without NUL");
 }
 
-static bool check_label(const char *field, struct str text, struct error *error)
+bool check_text(const char *field, struct str text, size_t size_max, struct error *error)
 {
-    return !text.len || check_text(text, CHECK_LABEL_MAX, error) ||
-           error_within(error, str_from(field));
+    return !text.len || judge_text(text, size_max, error) || error_within(error, str_from(field));
 }
 
 /* The key named "key" is a field of its own in a request. */
@@ -55,7 +54,7 @@ static bool check_keys(const struct check_request *request, struct error *error)
         const struct check_key *key = &request->keys[i];
         if (!str_equal(key->name, STR("key")) && !policy_check_name(key->name, error))
             return error_within(error, STR("keys"));
-        if (!check_text(key->value, POLICY_KEY_MAX, error))
+        if (!judge_text(key->value, POLICY_KEY_MAX, error))
             return blame_key(key->name, error);
         for (size_t j = 0; j < i; j++) {
             if (str_equal(request->keys[j].name, key->name)) {
@@ -192,9 +191,9 @@ bool check_resolve(const struct client *client, const struct check_request *requ
         return error_field(error, "wait_ms", "must be from 0 to %d", CHECK_WAIT_MAX_MS);
     if (request->peek && (request->wait_ms || request->reserve))
         return error_field(error, "peek", "cannot be combined with wait_ms or reserve");
-    return check_label("Idempotency-Key", request->idempotency_key, error) &&
-           check_label("caller", request->caller, error) &&
-           check_label("request_id", request->request_id, error) && check_keys(request, error) &&
-           resolve_costs(client, request, terms->costs, error) &&
+    return check_text("idempotency_key", request->idempotency_key, CHECK_LABEL_MAX, error) &&
+           check_text("caller", request->caller, CHECK_LABEL_MAX, error) &&
+           check_text("request_id", request->request_id, CHECK_LABEL_MAX, error) &&
+           check_keys(request, error) && resolve_costs(client, request, terms->costs, error) &&
            resolve_charges(client, request, plan, terms, error);
 }

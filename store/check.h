@@ -53,6 +53,8 @@ struct check_terms {
  * the field. Text that passes is valid UTF-8 without NUL, within its cap. */
 bool check_resolve(const struct client *client, const struct check_request *request,
                    struct check_terms *terms, struct error *error);
+/* The same rule for text that comes with another kind of request. */
+bool check_text(const char *field, struct str text, size_t size_max, struct error *error);
 
 enum source { SOURCE_SHARED, SOURCE_FALLBACK, SOURCE_LOCAL, SOURCE_NONE, SOURCE_COUNT };
 

@@ -320,8 +320,6 @@ bool check_input_pause(struct pause_order *order, json_t *json, struct error *er
         if (!ok)
             return false;
     }
-    /* A caller whose variable was empty must not stop every other key. */
-    if (order->key.data && !order->key.len)
-        return error_field(error, "key", "is empty; leave it out to pause the whole client");
+    order->has_key = order->key.data != NULL;
     return order->client.len || error_field(error, "client", "is missing");
 }

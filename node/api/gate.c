@@ -3,7 +3,6 @@
 #include "node/node.h"
 #include "node/parts/audit.h"
 #include "node/parts/policies.h"
-#include "store/policy/text.h"
 
 static const int statuses[] = {[ENGINE_ACCEPTED] = GATE_ACCEPTED,
                                [ENGINE_INVALID] = 400,
@@ -62,12 +61,6 @@ int gate_amend(struct node *node, const struct identity *who, struct amend_reque
     return statuses[engine_amend(node->engine, request, done, context, now_us, error)];
 }
 
-static bool check_text(const char *field, struct str text, size_t size_max, struct error *error)
-{
-    return (text.len <= size_max && text_is_valid(text)) ||
-           error_field(error, field, "must be at most %zu bytes of UTF-8 without NUL", size_max);
-}
-
 int gate_pause(struct node *node, const struct identity *who, const struct pause_order *order,
                pause_fn *done, void *context, int64_t now_us, struct error *error)
 {
@@ -78,6 +71,11 @@ int gate_pause(struct node *node, const struct identity *who, const struct pause
     struct str caller = order->caller;
     if (!bind_caller(who, &caller, error))
         return 403;
+    /* A caller whose variable was empty must not stop every other key. */
+    if (order->has_key && !order->key.len) {
+        error_field(error, "key", "is empty; leave it out to pause the whole client");
+        return 400;
+    }
     if (!check_text("key", order->key, POLICY_KEY_MAX, error) ||
         !check_text("caller", caller, CHECK_LABEL_MAX, error))
         return 400;
@@ -93,10 +91,10 @@ int gate_explain_fault(enum check_fault fault, struct error *error)
 {
     switch (fault) {
     case FAULT_IN_PROGRESS:
-        error_field(error, "Idempotency-Key", "an earlier check with this key is still undecided");
+        error_field(error, "idempotency_key", "an earlier check with this key is still undecided");
         return 409;
     case FAULT_KEY_REUSED:
-        error_field(error, "Idempotency-Key", "was used for a different check");
+        error_field(error, "idempotency_key", "was used for a different check");
         return 422;
     default:
         error_set(error, "the wait was ended, with nothing spent, because the caller closed its "

@@ -14,6 +14,7 @@ struct node;
 
 struct pause_order {
     struct str client, key, caller;
+    bool has_key;
     int64_t for_ms;
 };
 

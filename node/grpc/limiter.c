@@ -198,6 +198,7 @@ void limiter_pause(void *node, const struct grpc_request *request, struct grpc_c
     const struct pause_order order = {
         .client = grpc_text(asked->client),
         .key = grpc_text(asked->key),
+        .has_key = asked->scope_case == SENTINEL__V1__PAUSE_REQUEST__SCOPE_KEY,
         .caller = grpc_text(asked->caller),
         .for_ms = (int64_t)MIN(asked->for_ms, INT64_MAX),
     };

@@ -132,6 +132,13 @@ def test_an_idempotent_check_is_replayed_and_a_pause_refuses(serve, redis):
     assert [rpc.own("Check", client="api", key=key).reason for key in "kj"] == [4, 0]
 
 
+def test_a_pause_of_an_empty_key_does_not_stop_the_whole_client(serve):
+    rpc = serve().rpc
+    code, details = failure(rpc.start_own("Pause", client="api", key="", for_ms=60_000))
+    assert code == Code.INVALID_ARGUMENT and "key: is empty" in details
+    assert rpc.own("Check", client="api", key="k").allowed
+
+
 def test_a_wait_is_held_to_the_deadline(serve):
     rpc = serve().rpc
     rpc.own("Check", client="slow")
@@ -250,6 +257,20 @@ def test_a_full_port_keeps_the_connections_that_are_at_work(serve, stack):
     assert busy.wait_for(h2.events.TrailersReceived)
 
 
+def test_a_busy_connection_does_not_shield_an_idle_one_from_a_newcomer(serve, stack):
+    node = serve(max_connections=2, request_timeout="5m")
+    busy = Raw(node, stack)
+    busy.call(end=False)
+    assert busy.wait_for(h2.events.SettingsAcknowledged)
+    busy.send()
+    idle = Raw(node, stack)
+    assert idle.wait_for(h2.events.SettingsAcknowledged)
+    wait_until(lambda: Raw(node, stack).socket.recv(100), "a newcomer to be kept", interval_s=0.1)
+    assert idle.socket.recv(100) == b""
+    assert node.status()["grpc"]["calls"] == 1
+    busy.socket.close()
+
+
 def test_shutdown_fails_health_then_answers_what_is_open(serve, stack):
     node = serve(shutdown_delay="1h")
     node.rpc.own("Check", **LLM)
@@ -276,3 +297,4 @@ def test_tls_offers_h2(serve, stack, tmp_path):
     stack.callback(secure.close)
     assert secure.own("Check", client="api", key="k").allowed
     assert failure(node.rpc.start_own("Check", client="api", key="k"))[0] == Code.UNAVAILABLE
+    assert metric(node, 'grpc_drops_total{cause="tls"}')

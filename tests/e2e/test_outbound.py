@@ -289,7 +289,7 @@ def test_mistakes_name_their_field(node):
         ("check", {"client": "slow", "wait_ms": 600001}, "wait_ms"),
         ("check", {"client": "slow", "reserve": 1}, "reserve"),
         ("check", {"client": "slow", "reserve": True, "peek": True}, "peek"),
-        ("check", {"client": "slow", "idempotency_key": "k" * 257}, "Idempotency-Key"),
+        ("check", {"client": "slow", "idempotency_key": "k" * 257}, "idempotency_key"),
         ("settle", {}, "ticket"),
         ("settle", {"ticket": ticket, "costs": 1}, "costs"),
         ("settle", {"ticket": ticket, "cost": {"tokens": -1}}, "cost.tokens"),
