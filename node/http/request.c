@@ -81,6 +81,8 @@ static bool parse_fields(struct http_query *query, struct str text, char separat
                          const char *const *known, struct error *error)
 {
     assert(text.len <= sizeof query->decoded);
+    bool is_encoded =
+        text.len && (memchr(text.data, '%', text.len) || memchr(text.data, '+', text.len));
     char *room = query->decoded;
     query->count = 0;
     while (text.len) {
@@ -88,7 +90,7 @@ static bool parse_fields(struct http_query *query, struct str text, char separat
         if (!value.len)
             continue;
         struct str name = str_split(&value, '=');
-        if (!decode(&name, &room) || !decode(&value, &room))
+        if (is_encoded && (!decode(&name, &room) || !decode(&value, &room)))
             return http_refuse_field(error, name, "a % must be followed by two hexadecimal digits");
         if (known && !is_listed(known, name))
             return http_refuse_field(error, name, "unknown query parameter");

@@ -37,7 +37,7 @@ struct str http_header(const struct http_request *request, struct str name);
 /* Whether the header has that name, in any letter case. */
 bool http_field_is(const struct http_field *header, struct str name);
 
-/* A query string, decoded. It borrows from itself. */
+/* A query string, decoded. It borrows from itself, and from the text that it was parsed from. */
 struct http_query {
     size_t count;
     struct http_field parameters[HTTP_PARAMETERS_MAX];
