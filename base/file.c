@@ -4,6 +4,7 @@
 #include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 enum { READ_SIZE = 64 * 1024 };
@@ -14,16 +15,22 @@ bool file_read(const char *path, size_t size_max, struct buf *out, struct error 
     if (fd < 0)
         return error_system(error, "cannot open %s", path);
 
+    /* A pipe has no size, and a file may grow, so the bytes are counted too. */
+    struct stat facts;
+    bool fits =
+        fstat(fd, &facts) != 0 || !S_ISREG(facts.st_mode) || (size_t)facts.st_size <= size_max;
     bool ok = true;
     size_t start = out->len;
-    for (ssize_t got; ok && (got = read(fd, buf_reserve(out, READ_SIZE), READ_SIZE)) != 0;) {
+    for (ssize_t got;
+         ok && fits && (got = read(fd, buf_reserve(out, READ_SIZE), READ_SIZE)) != 0;) {
         if (got > 0)
             out->len += (size_t)got;
         else if (errno != EINTR)
             ok = error_system(error, "cannot read %s", path);
-        if (out->len - start > size_max)
-            ok = error_set(error, "%s is larger than the cap of %zu bytes", path, size_max);
+        fits = out->len - start <= size_max;
     }
+    if (!fits)
+        ok = error_set(error, "%s is larger than the cap of %zu bytes", path, size_max);
     close(fd);
     return ok;
 }
