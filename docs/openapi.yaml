@@ -209,7 +209,7 @@ paths:
   /readyz:
     get:
       operationId: getReadiness
-      summary: Whether the node has its policies and is not shutting down
+      summary: Whether the node has finished starting, and is not shutting down
       tags: *both
       security: []
       responses:

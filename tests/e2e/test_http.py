@@ -6,6 +6,7 @@ import socket
 import threading
 import time
 
+import psutil
 import pytest
 
 from harness import Nodes, Response, wait_until
@@ -78,8 +79,8 @@ def wire(node, connect):
     return connect(node.address)
 
 
-def drops(node, cause):
-    series = f'sentinel_http_drops_total{{port="checks",cause="{cause}"}} '
+def drops(node, cause, port="checks"):
+    series = f'sentinel_http_drops_total{{port="{port}",cause="{cause}"}} '
     return int(node.admin.get("/metrics").text.split(series)[1].split()[0])
 
 
@@ -189,14 +190,17 @@ MALFORMED = {
 
 
 @pytest.mark.parametrize("name", MALFORMED)
-def test_malformed_http_is_explained_after_earlier_replies_and_ends_the_connection(wire, name):
+def test_malformed_http_is_explained_after_earlier_replies_and_ends_the_connection(
+    node, wire, name
+):
     request_bytes, status, explanation = MALFORMED[name]
+    before = drops(node, "protocol")
     assert wire.send(post() + request_bytes).read().allowed
     problem = wire.read()
     assert (problem.status, problem["status"]) == (status, status)
     assert explanation in problem["detail"]
     assert problem.headers["content-type"] == "application/problem+json"
-    assert wire.has_ended()
+    assert wire.has_ended() and drops(node, "protocol") == before + 1
 
 
 def test_a_request_cut_short_is_a_400(wire):
@@ -256,6 +260,18 @@ def test_unfinished_requests_cannot_fill_memory(nodes, connect):
         wire.close()
 
 
+def test_the_start_of_a_request_does_not_keep_the_memory_of_the_one_before(nodes, connect):
+    node = nodes.start(POLICIES, request_timeout="1m", env={"ASAN_OPTIONS": "quarantine_size_mb=0"})
+    large = post(body=b" " * (2 << 20))
+    before = psutil.Process(node.pid).memory_info().rss
+    wires = [connect(node.address) for _ in range(50)]
+    for wire in wires:
+        assert wire.send(large + b"G").read().status == 413
+    assert psutil.Process(node.pid).memory_info().rss - before < 50 << 20
+    for wire in wires:
+        wire.close()
+
+
 def test_at_the_cap_a_newcomer_is_refused_or_displaces_a_silent_connection(
     nodes, redis, proxy, connect
 ):
@@ -277,6 +293,27 @@ def test_at_the_cap_a_newcomer_is_refused_or_displaces_a_silent_connection(
 
     wait_until(is_served, "a newcomer to be served", interval_s=0.1)
     assert oldest.has_ended()
+
+
+def test_a_full_admin_port_refuses_newcomers_and_leaves_checks_alone(nodes, connect):
+    hard_limit = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    resource.setrlimit(resource.RLIMIT_NOFILE, (hard_limit, hard_limit))
+    node = nodes.start(POLICIES)
+    wires = [connect(node.admin.address) for _ in range(1024)]
+
+    def refusal():
+        for wire in wires:
+            with contextlib.suppress(ConnectionError):  # on a slow machine, some are displaced
+                wire.send(b"\r\n")
+        wires.append(connect(node.admin.address))
+        return wires[-1].send(HEALTH).read().json.get("detail")
+
+    assert "cap of 1024 connections" in wait_until(refusal, "a newcomer to be refused")
+    assert node.check("local").allowed
+    for wire in wires:
+        wire.close()
+    wait_until(lambda: connect(node.admin.address).send(HEALTH).read().status == 200, "room")
+    assert drops(node, "full", "admin")
 
 
 def test_connections_leave_descriptors_for_the_admin_port(nodes, connect):

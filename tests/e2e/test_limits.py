@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from harness import ROOT, Nodes, new_address, sentinel, wait_until
+from harness import ROOT, Nodes, new_address, new_key, sentinel, wait_until
 
 LIMIT = {"limit": 10**9, "window": "30d"}
 POLICIES = {
@@ -44,7 +44,7 @@ def test_a_field_of_a_check_may_reach_its_cap_and_not_pass_it(node, field):
     largest, larger, complaint = FIELDS[field]
     assert node.check("local", **{field: largest}).status in (200, 429)
     problem = node.check("local", **{field: larger})
-    assert (problem.status, problem["field"].lower().replace("-", "_")) == (400, field)
+    assert (problem.status, problem["field"]) == (400, field)
     assert complaint in problem["detail"]
 
 
@@ -53,9 +53,11 @@ REQUESTS = {
     "parameters": ("http", "GET", f"/v1/check?{QUERY}", None, 400, "32 parameters"),
     "nesting": ("http", "POST", "/v1/checks", b"[" * 2**21, 400, "maximum parsing depth"),
     "batch": ("http", "POST", "/v1/checks", [{"client": "local"}] * 1001, 413, "the 1000"),
+    "units": ("http", "POST", "/v1/check", {"cost": names(10, 1)}, 400, "9 units"),
+    "envoy": ("http", "POST", "/json", b" " * (2**18 + 1), 413, "262144 bytes"),
     "ticket": ("http", "POST", "/v1/settle", {"ticket": "A" * 60_000}, 400, "ticket"),
     "page": ("admin", "GET", "/v1/clients?limit=1001", None, 400, "1 to 1000"),
-    "reset": ("admin", "POST", "/v1/clients/local/reset", b" " * 16385, 400, "16384 bytes"),
+    "reset": ("admin", "POST", "/v1/clients/local/reset", b" " * 16385, 413, "16384 bytes"),
 }
 
 
@@ -78,6 +80,18 @@ def test_a_policy_file_past_the_cap_is_refused(tmp_path):
         file.truncate(2**26 + 1)
     result = sentinel("validate", file.name)
     assert result.returncode == 1 and "67108864" in result.stderr
+
+
+def test_text_past_its_cap_in_a_file_is_refused(tmp_path):
+    _, entry = new_key(client="local", caller="c" * 257)
+    (tmp_path / "policies.json").write_text(json.dumps(POLICIES | {"keys": {"k": entry}}))
+    result = sentinel("validate", tmp_path / "policies.json")
+    assert result.returncode == 1 and "256 bytes" in result.stderr
+
+    (tmp_path / "envoy").mkdir()
+    (tmp_path / "envoy/edge.yaml").write_text(f"domain: e\ndescriptors: [key: {'k' * 4097}]")
+    result = sentinel("validate", "--envoy-config", tmp_path / "envoy")
+    assert result.returncode == 1 and "4096 bytes" in result.stderr
 
 
 def test_too_many_envoy_files_are_refused(tmp_path):
@@ -103,6 +117,28 @@ def test_too_many_trusted_proxies_are_refused():
     networks = ",".join(f"192.0.2.{i}" for i in range(65))
     result = sentinel("node", "--policies", "unread.yaml", "--trusted-proxies", networks)
     assert result.returncode == 2 and "64 networks at most" in result.stderr
+
+
+def test_an_option_repeated_too_often_is_refused():
+    result = sentinel("check", "local", *["--cost", "1"] * 17)
+    assert result.returncode == 2 and "16 times at most" in result.stderr
+
+
+@pytest.mark.parametrize(
+    "flags, cap", [(["admin_token_file"], 2**16), (["tls_cert", "tls_key"], 2**20)]
+)
+def test_a_secret_or_certificate_past_the_cap_is_refused(nodes, tmp_path, flags, cap):
+    (tmp_path / "long").write_bytes(b"x" * (cap + 1))
+    node = nodes.create(POLICIES, **dict.fromkeys(flags, tmp_path / "long")).start(wait=False)
+    assert node.wait() != 0 and f"{cap} bytes" in node.log
+
+
+def test_a_copy_of_the_policies_past_the_cap_is_ignored(nodes, database):
+    node = nodes.create(postgres=database.url, no_worker=True)
+    node.state_dir.mkdir()
+    with open(node.state_dir / "policies", "wb") as file:
+        file.truncate(2**30 + 1)
+    assert "ignoring the copy" in node.start().log and "1073741824 bytes" in node.log
 
 
 def test_too_many_hosts_to_join_are_refused(nodes):
@@ -133,9 +169,11 @@ def test_a_write_past_what_can_be_stored_is_a_409_until_there_is_room(nodes, dat
     assert create("more").status == 201
 
 
-def test_the_history_keeps_the_last_writes_and_omits_a_long_document(nodes, database):
+def test_the_history_keeps_the_last_writes_and_no_long_author_or_document(nodes, database):
     node = nodes.start(postgres=database.url, no_worker=True)
     assert node.admin.put("/v1/clients/first", {"limits": [LIMIT]}).status == 201
+    problem = node.admin.put("/v1/clients/x", {"limits": [LIMIT]}, {"Sentinel-Author": "a" * 129})
+    assert problem.status == 400 and "128 bytes" in problem["detail"]
     assert node.admin.put("/v1/clients/second", {"limits": [LIMIT]}).status == 201
     database.sql(
         "INSERT INTO sentinel.policy_versions (version, author, node) VALUES (100000, 'a', 'n')"
@@ -184,6 +222,7 @@ def test_overload_is_shed_with_503_and_passes_while_the_admin_port_answers(
     assert node.admin.get("/metrics").status == node.admin.get("/readyz").status == 200
 
     link.heal()
+    wait_until(lambda: not node.status()["checks"]["waiting"], "the queue to empty", 60)
     for wire in wires:
         with wire.makefile("rb") as reply:
             assert reply.read().count(b'"allowed":true') == 1000

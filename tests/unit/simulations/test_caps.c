@@ -31,10 +31,25 @@ TEST(each_list_of_a_scenario_may_reach_its_cap_and_not_pass_it)
     assert_list_is_capped("timeline", "1s: heal #", SCENARIO_FAULTS_MAX);
 }
 
+TEST(a_file_or_a_flow_that_is_too_large_is_refused)
+{
+    struct error error;
+    assert_null(scenario_load("/dev/zero", &error));
+    assert_non_null(strstr(error.message, "1048576 bytes"));
+    assert_null(
+        scenario_parse("s.yaml",
+                       STR("nodes: 1\nduration: 1m\n"
+                           "policies: {clients: {api: {limits: [{limit: 1, window: 1s}]}}}\n"
+                           "traffic: [{client: api, rate: 1/s, keys: 1000001}]\n"),
+                       &error));
+    assert_non_null(strstr(error.message, "to 1000000"));
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(each_list_of_a_scenario_may_reach_its_cap_and_not_pass_it),
+        cmocka_unit_test(a_file_or_a_flow_that_is_too_large_is_refused),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
