@@ -40,17 +40,44 @@ def memory(stack: contextlib.ExitStack, settings: Settings) -> Figures:
     return {"resident_mb": psutil.Process(ours.node.pid).memory_info().rss / 1e6}
 
 
-def drain(stack: contextlib.ExitStack, settings: Settings, clients: int = 0) -> Figures:
-    """From the start of a worker until it has shipped a backlog."""
+def storage(stack: contextlib.ExitStack, settings: Settings, clients: int = 0) -> Figures:
+    """Bytes that a decision takes in the journal and in PostgreSQL, and a counter in Redis."""
     settings = dataclasses.replace(settings, audit="decisions", job=Job(clients=clients))
     ours = Sentinel(stack, settings, no_worker=True)
+    redis, database, keys = ours.redis, ours.database, clients or 100_000
+
+    def sizes() -> list[int]:
+        assert redis and database
+        journal = sum(file.stat().st_size for file in ours.node.state_dir.glob("journal/*"))
+        tables = database.value("SELECT pg_database_size(current_database())")
+        return [journal, tables, redis.client.info("memory")["used_memory"]]
+
+    before = sizes()
+    ours.send(Workload("", keys), requests=500_000)
+    journal, _, counters = (now - then for now, then in zip(sizes(), before))
+    ship(ours)
+    return {
+        "journal_bytes": journal / ours.admitted,
+        "postgres_bytes": (sizes()[1] - before[1]) / ours.admitted,
+        "redis_bytes": counters / keys,
+    }
+
+
+def ship(ours: Sentinel) -> None:
     assert ours.database
-    ours.send(Workload("", clients or 100_000, 32, 16), requests=2_000_000)
-    start = time.monotonic()
     worker = sentinel(
         "worker", "--once", "--postgres", ours.database.url, "--state-dir", ours.node.state_dir
     )
     assert worker.returncode == 0, worker.stderr
+
+
+def drain(stack: contextlib.ExitStack, settings: Settings, clients: int = 0) -> Figures:
+    """From the start of a worker until it has shipped a backlog."""
+    settings = dataclasses.replace(settings, audit="decisions", job=Job(clients=clients))
+    ours = Sentinel(stack, settings, no_worker=True)
+    ours.send(Workload("", clients or 100_000, 32, 16), requests=2_000_000)
+    start = time.monotonic()
+    ship(ours)
     rate = ours.admitted / (time.monotonic() - start)
     ours.verify_end()
     return {"per_second": rate}
@@ -138,6 +165,8 @@ def policy_change(stack: contextlib.ExitStack, _: Settings) -> Figures:
 
 MEASUREMENTS: dict[str, Callable[[contextlib.ExitStack, Settings], Figures]] = {
     "memory": memory,
+    "storage": storage,
+    "storage-clients": partial(storage, clients=CLIENTS),
     "recovery": recovery,
     "drain": drain,
     "drain-clients": partial(drain, clients=CLIENTS),

@@ -81,13 +81,13 @@ class Contender:
     """A limiter and the servers that it needs, which a subclass leaves to an ExitStack to stop."""
 
     address: Address
-    tls = False
+    grpc = tls = False
 
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         self.admitted = self.refused = self.warm_keys = 0
 
-    def request(self) -> str:
+    def request(self) -> str | bytes:
         return f"GET /check?key={self.settings.job.key} HTTP/1.1\r\nHost: bench\r\n\r\n"
 
     def processes(self) -> dict[str, list[psutil.Process]]:
@@ -112,11 +112,14 @@ class Contender:
             "ms": seconds * 1000,
             "requests": requests,
             "seed": self.admitted,
+            "grpc": self.grpc,
             "tls": self.tls,
         }
-        command = [self.settings.load, str(self.address), self.request()]
+        command = [self.settings.load, str(self.address)]
         command += [f"{name}={int(value)}" for name, value in options.items()]
-        return subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout
+        request = self.request()
+        given = request if isinstance(request, bytes) else request.encode()
+        return subprocess.check_output(command, input=given)
 
     def send(
         self, workload: Workload, seconds: float = 600, requests: int = 2**32 - 1

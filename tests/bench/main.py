@@ -66,7 +66,19 @@ NAMES = [*sorted(CONTENDERS), *WORKLOADS, *VARIATIONS, *MEASUREMENTS]
 # Unless they are named, these are left out: on two cores they were never the best peer.
 OUTRUN = ["nginx-lua-x1", "stick-table-x1"] if CORES > 1 else []
 FEATURE_WORKLOADS = ["many", "hot-piped", "many-piped"]
-VARIED = ["flexible-x1", "sentinel-get", f"nginx-lua-x{CORES}"]
+VARIED = ["flexible-x1", f"flexible-x{CORES}", "sentinel-get", f"nginx-lua-x{CORES}"]
+# With --all these run the variations too, apart from those that mean nothing to them.
+ALSO_VARIED: dict[str, list[str]] = {
+    "sentinel-post": [],
+    "sentinel-tls": [],
+    "sentinel-auth": ["batches"],
+    "sentinel-grpc": ["batches"],
+    "sentinel-envoy": ["fixed", "bucket", "five-limits", "clients", "overrides", "batches"],
+    "sentinel-strict": ["fixed", "bucket"],
+    "sentinel-cluster": ["distant"],
+    "sentinel-fallback": ["distant"],
+    "sentinel-local": ["distant"],
+}
 VARIATION_ROUNDS_MAX = 3
 DAY_S = 24 * 3600
 
@@ -116,9 +128,9 @@ def choose(only: list[str] | None, everything: bool) -> tuple[Plan, list[str]]:
     plan = {case: usual for case in WORKLOADS}
     if everything:
         plan |= {case: [*usual, *FEATURES] for case in FEATURE_WORKLOADS}
-    plan |= {
-        case: VARIED if w.job.batch == 1 else ["sentinel-get"] for case, w in VARIATIONS.items()
-    }
+    for case, workload in VARIATIONS.items():
+        also = [name for name, but in ALSO_VARIED.items() if everything and case not in but]
+        plan[case] = [*(VARIED if workload.job.batch == 1 else ["sentinel-get"]), *also]
     if not only:
         only = [*plan, *MEASUREMENTS] if everything else [*WORKLOADS, *capacity.MEASUREMENTS]
 

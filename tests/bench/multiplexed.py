@@ -2,14 +2,12 @@
 
 import contextlib
 import json
-import subprocess
 import tempfile
 from pathlib import Path
 from typing import Any
 
 from contender import Settings
 from ours import Sentinel
-from workloads import KEY, LIMIT, Workload
 
 from harness import new_address, new_key
 from harness.rpc import LIMITER, SHOULD_RATE_LIMIT, descriptor, message_type
@@ -18,17 +16,18 @@ from harness.rpc import LIMITER, SHOULD_RATE_LIMIT, descriptor, message_type
 class Grpc(Sentinel):
     """Its own service."""
 
+    grpc = True
     path = LIMITER + "Check"
 
     def __init__(self, stack: contextlib.ExitStack, settings: Settings, **flags: Any) -> None:
         super().__init__(stack, settings, grpc=new_address(), **flags)
-        self.message = message_type("sentinel.v1.CheckRequest")(client="api", key=KEY)
+        self.address = self.node.flags["grpc"]
+        self.message = message_type("sentinel.v1.CheckRequest")(**self.check())
 
-    def generate(self, workload: Workload, seconds: float, requests: int) -> bytes:
-        shape = workload.connections, workload.depth, workload.keys, int(seconds * 1000), requests
-        arguments = self.node.flags["grpc"], *shape, self.path, self.key
-        command = [self.settings.load + "_grpc", *map(str, arguments)]
-        return subprocess.check_output(command, input=self.message.SerializeToString())
+    def request(self) -> bytes:
+        return f"{self.path}\nBearer {self.key}\n".encode() + bytes(
+            self.message.SerializeToString()
+        )
 
 
 class Envoy(Grpc):
@@ -38,7 +37,10 @@ class Envoy(Grpc):
     path = SHOULD_RATE_LIMIT
 
     def __init__(self, stack: contextlib.ExitStack, settings: Settings, digits: int) -> None:
-        user = {"key": "user", "rate_limit": {"unit": "year", "requests_per_unit": LIMIT}}
+        user = {
+            "key": "user",
+            "rate_limit": {"unit": "year", "requests_per_unit": settings.job.limit},
+        }
         routes = [
             {"key": "route", "value": f"route-{number:04}", "descriptors": [user]}
             for number in range(10**digits)
@@ -52,5 +54,5 @@ class Envoy(Grpc):
         self.node.write_policies({"clients": {}, "domains": domains, "keys": {"bench": entry}})
         self.node.wait_log("loaded 1 clients")
         route = "route=route-" + ("#" * digits).rjust(4, "0")
-        descriptors = [descriptor(route, f"user={KEY}")]
+        descriptors = [descriptor(route, f"user={settings.job.key}")]
         self.message = message_type("rls.Request")(domain="edge", descriptors=descriptors)

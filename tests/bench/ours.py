@@ -73,9 +73,12 @@ class Sentinel(Contender):
         overrides = {key: {"default": job.limit + n} for n, key in keys}
         return policy | ({"overrides": overrides} if overrides else {})
 
-    def request(self) -> str:
+    def check(self) -> dict[str, str]:
         job = self.settings.job
-        check = {"client": job.key} if job.clients else {"client": "api", "key": job.key}
+        return {"client": job.key} if job.clients else {"client": "api", "key": job.key}
+
+    def request(self) -> str | bytes:
+        job, check = self.settings.job, self.check()
         headers = f"Host: bench\r\nAuthorization: Bearer {self.key}\r\n"
         if self.method == "GET" and job.batch == 1:
             query = "&".join(f"{name}={value}" for name, value in check.items())

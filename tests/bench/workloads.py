@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 # Never reached: a refusal is cheaper than a charge, so every check must be a charge.
 LIMIT = 1_000_000_000
-DIGITS = "#######"  # load.c fills them in
+DIGITS = "#######"  # the load generator fills them in
 KEY = f"user-{DIGITS}"
 
 

@@ -1,12 +1,15 @@
 /* The benchmark's load generator.
  *
- *     load HOST:PORT TEXT [NAME=NUMBER...]
+ *     load HOST:PORT [NAME=NUMBER...] < REQUEST
  *
- * Each of `connections` sends `depth` copies of the request TEXT in one write, and is free again
- * when all are answered. Each "#######" in TEXT becomes a number below `keys`: in a scattered order
- * that visits them all before it repeats one, or with `skewed=1`, the nth about 1/n as often as the
- * first, drawn from `seed`. Sending stops after `ms` or `requests`, whichever comes first. With
- * `tls=1` every handshake is over before the clock starts, and no certificate is verified.
+ * Each of `connections` sends `depth` copies of the request in one write, and is free again when
+ * all are answered. It speaks HTTP/1.1 (http.c), or with `grpc=1`, gRPC (grpc.c). Sending stops
+ * after `ms` or `requests`, whichever comes first. With `tls=1` every handshake is over before the
+ * clock starts, and no certificate is verified.
+ *
+ * Each "#######" in the request becomes a number below `keys`: in a scattered order that visits
+ * them all before it repeats one, or with `skewed=1`, the nth about 1/n as often as the first,
+ * drawn from `seed`. A shorter run of '#' takes the last digits of the number that follows it.
  *
  * Without `rate`, a connection sends as soon as it is free. With it, that many requests a second
  * fall due however the server fares, and latency runs from when each was due, not from when a
@@ -14,7 +17,8 @@
  *
  * It differs from wrk where the benchmark needs it to: every request sent is awaited and counted,
  * each answer in a pipeline has its own latency, and varying the key costs next to nothing. Any
- * status but 200 and 429 is fatal. The result is one JSON object. */
+ * answer but a decision is fatal. The result is one JSON object. */
+#include <assert.h>
 #include <inttypes.h>
 #include <math.h>
 #include <netinet/in.h>
@@ -31,15 +35,16 @@
 #include "base/mem.h"
 #include "base/rng.h"
 #include "base/tls_session.h"
+#include "tests/bench/load/protocol.h"
 
-#define KEY_MARK "#######"
 /* A prime above any number of keys, so that its multiples visit every key. */
 #define KEY_STRIDE UINT64_C(2654435761)
 
 enum {
-    KEY_DIGITS = sizeof KEY_MARK - 1,
+    KEY_DIGITS = 7,
     KEYS_MAX = 10000000,
     MARKS_MAX = 1000,
+    REQUEST_MAX = 1024 * 1024,
     CONNECTIONS_MAX = 50000,
     DEPTH_MAX = 128,
     EVENTS_MAX = 128,
@@ -52,6 +57,7 @@ enum {
 struct connection {
     struct list link; /* while it is free */
     int fd;
+    uint32_t sent;
     uint64_t awaited;
     int64_t due_us;
     struct buf partial; /* the start of an answer */
@@ -61,10 +67,14 @@ struct connection {
 
 struct load {
     struct endpoint server;
-    uint64_t connection_count, depth, keys, skewed, tls, rate, duration_ms, requests_max;
-    struct buf batch; /* `depth` requests */
-    size_t request_size;
-    size_t marks[MARKS_MAX], mark_count; /* where the keys go in a request */
+    uint64_t connection_count, depth, keys, skewed, grpc, tls, rate, duration_ms, requests_max;
+    const struct protocol *protocol;
+    struct str request;
+    struct mark {
+        size_t at, digits;
+    } marks[MARKS_MAX]; /* where the keys go in it */
+    size_t mark_count;
+    struct buf batch;
 
     struct connection connections[CONNECTIONS_MAX];
     struct tls_client *tls_client;
@@ -86,6 +96,7 @@ static bool parse_option(struct load *load, struct str text, struct error *error
         {"depth", &load->depth, 1, DEPTH_MAX},
         {"keys", &load->keys, 1, KEYS_MAX},
         {"skewed", &load->skewed, 0, 1},
+        {"grpc", &load->grpc, 0, 1},
         {"tls", &load->tls, 0, 1},
         {"seed", &load->rng.state, 0, UINT32_MAX},
         {"rate", &load->rate, 0, UINT32_MAX},
@@ -104,24 +115,32 @@ static bool parse_option(struct load *load, struct str text, struct error *error
 
 static bool parse_arguments(struct load *load, int argc, char **argv, struct error *error)
 {
-    if (argc < 3)
-        return error_set(error, "usage: load HOST:PORT TEXT [NAME=NUMBER...]");
+    if (argc < 2)
+        return error_set(error, "usage: load HOST:PORT [NAME=NUMBER...] < REQUEST");
     load->connection_count = load->depth = load->keys = 1;
     load->duration_ms = load->requests_max = UINT32_MAX;
-    for (int i = 3; i < argc; i++)
+    for (int i = 2; i < argc; i++)
         if (!parse_option(load, str_from(argv[i]), error))
             return false;
+    load->protocol = load->grpc ? &protocol_grpc : &protocol_http;
+    return endpoint_parse(&load->server, str_from(argv[1]), 0, error);
+}
 
-    const char *text = argv[2];
-    for (const char *mark = text; (mark = strstr(mark, KEY_MARK)); mark += KEY_DIGITS) {
+static bool read_request(struct load *load, struct error *error)
+{
+    static char given[REQUEST_MAX + 1];
+    load->request =
+        load->protocol->prepare((struct str){given, fread(given, 1, REQUEST_MAX, stdin)});
+    for (size_t at = 0; at < load->request.len; at++) {
+        size_t digits = strspn(load->request.data + at, "#");
+        if (!digits)
+            continue;
         if (load->mark_count == MARKS_MAX)
             return error_set(error, "a request may have %d keys at most", MARKS_MAX);
-        load->marks[load->mark_count++] = (size_t)(mark - text);
+        load->marks[load->mark_count++] = (struct mark){at, digits};
+        at += digits;
     }
-    load->request_size = strlen(text);
-    for (uint64_t i = 0; i < load->depth; i++)
-        buf_add(&load->batch, str_from(text));
-    return endpoint_parse(&load->server, str_from(argv[1]), 0, error);
+    return true;
 }
 
 static bool open_connection(struct connection *connection, const struct endpoint *server,
@@ -179,15 +198,27 @@ static bool shake_hands(struct connection *connection, struct tls_client *client
     return false;
 }
 
-static void write_key(struct load *load, char *digits)
+static uint64_t draw_key(struct load *load)
 {
-    uint64_t key = load->next_key = (load->next_key + KEY_STRIDE) % load->keys;
-    if (load->skewed) {
-        double uniform = (double)(rng_next(&load->rng) >> 11) * 0x1p-53;
-        key = (uint64_t)pow((double)load->keys + 1, uniform) - 1;
+    if (!load->skewed)
+        return load->next_key = (load->next_key + KEY_STRIDE) % load->keys;
+    double uniform = (double)(rng_next(&load->rng) >> 11) * 0x1p-53;
+    return (uint64_t)pow((double)load->keys + 1, uniform) - 1;
+}
+
+static void add_request(struct load *load, struct connection *connection)
+{
+    load->protocol->frame(&load->batch, connection->sent++);
+    buf_add(&load->batch, load->request);
+    char *request = load->batch.data + load->batch.len - load->request.len;
+    uint64_t key = 0;
+    for (size_t i = load->mark_count; i--;) {
+        const struct mark *mark = &load->marks[i];
+        if (mark->digits == KEY_DIGITS)
+            key = draw_key(load);
+        for (uint64_t place = mark->digits, rest = key; place--; rest /= 10)
+            request[mark->at + place] = (char)('0' + rest % 10);
     }
-    for (size_t place = KEY_DIGITS; place--; key /= 10)
-        digits[place] = (char)('0' + key % 10);
 }
 
 /* CLOCK_NEVER once all has been sent. */
@@ -212,39 +243,13 @@ static bool send_due(struct load *load, struct error *error)
         connection->due_us = due_us;
         connection->awaited = MIN(load->depth, load->requests_max - load->sent);
         load->sent += connection->awaited;
+        load->batch.len = 0;
         for (uint64_t i = 0; i < connection->awaited; i++)
-            for (size_t j = 0; j < load->mark_count; j++)
-                write_key(load, load->batch.data + i * load->request_size + load->marks[j]);
-        struct str batch = {load->batch.data, connection->awaited * load->request_size};
-        if (!send_bytes(connection, batch, error))
+            add_request(load, connection);
+        if (!send_bytes(connection, buf_str(&load->batch), error))
             return false;
     }
     return true;
-}
-
-/* Removes a whole answer from `*input`, or returns an empty one. Servers here all send a length. */
-static struct str take_answer(struct str *input)
-{
-    const struct str name = STR("content-length:");
-    uint64_t body_size = 0;
-    for (struct str rest = *input; rest.len;) {
-        const char *end = memchr(rest.data, '\n', rest.len);
-        if (!end)
-            break;
-        struct str line = {rest.data, (size_t)(end - rest.data)};
-        rest = str_skip(rest, line.len + 1);
-        if (line.len > name.len && line.data[name.len - 1] == ':' &&
-            str_equal_fold((struct str){line.data, name.len}, name))
-            str_to_u64(str_trim(str_skip(line, name.len)), UINT32_MAX, &body_size);
-        if (line.len > 1)
-            continue;
-        if (rest.len < body_size)
-            break;
-        struct str answer = {input->data, input->len - rest.len + body_size};
-        *input = str_skip(*input, answer.len);
-        return answer;
-    }
-    return (struct str){0};
 }
 
 static bool receive(struct load *load, struct connection *connection, struct error *error)
@@ -262,22 +267,17 @@ static bool receive(struct load *load, struct connection *connection, struct err
         buf_add(&joined, input);
         input = buf_str(&joined);
     }
-    bool ok = true;
-    for (struct str answer; ok && (answer = take_answer(&input)).len;) {
-        if (connection->awaited && str_starts_with(answer, STR("HTTP/1.1 200 ")))
-            load->allowed++;
-        else if (connection->awaited && str_starts_with(answer, STR("HTTP/1.1 429 ")))
-            load->refused++;
-        else
-            ok = error_set(error, "unexpected answer: %.*s", STR_ARG(answer));
-        connection->awaited--;
+    enum answer answer;
+    while ((answer = load->protocol->take(&input, error)) && answer != ANSWER_WRONG) {
+        assert(connection->awaited);
+        ++*(answer == ANSWER_ALLOWED ? &load->allowed : &load->refused);
         load->latencies[MIN(latency_us, LATENCY_MAX_US)]++;
+        if (!--connection->awaited)
+            list_push(&load->free, &connection->link);
     }
     buf_add(&connection->partial, input);
     buf_free(&joined);
-    if (!connection->awaited)
-        list_push(&load->free, &connection->link);
-    return ok && send_due(load, error);
+    return answer != ANSWER_WRONG && send_due(load, error);
 }
 
 /* Waits for answers, but not past the time at which a free connection must send. */
@@ -338,7 +338,8 @@ int main(int argc, char **argv)
 {
     static struct load load;
     struct error error;
-    if (parse_arguments(&load, argc, argv, &error) && run(&load, &error))
+    if (parse_arguments(&load, argc, argv, &error) && read_request(&load, &error) &&
+        run(&load, &error))
         return EXIT_SUCCESS;
     fprintf(stderr, "load: %s\n", error.message);
     return EXIT_FAILURE;
