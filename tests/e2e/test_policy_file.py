@@ -72,6 +72,8 @@ def test_a_bad_file_leaves_policies_and_counts_in_force(nodes):
         node.wait_log(complaint)
         assert complaint in file_status(node)["error"]
         assert limit_of(node) == 5
+    node.signal(signal.SIGHUP)
+    wait_until(lambda: node.log.count(complaint) == 2, "SIGHUP to repeat the complaint")
     assert admitted(node, 5) == 2
     reload(node, bank(6, algorithm="strict"))
     assert file_status(node)["error"] is None

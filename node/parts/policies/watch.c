@@ -39,6 +39,7 @@ struct watch {
     watch_fn *loaded;
     void *context;
     bool busy, closing, reload_wanted;
+    bool is_reload; /* the present look was asked for, so even an old fault is logged */
     char *fault;
 
     /* The rest belongs to the worker thread while `busy`. */
@@ -170,7 +171,7 @@ static void note_fault(struct watch *watch)
         buf_printf(&fault, "%s", watch->own.error.message);
     if (watch->envoy.failing)
         buf_printf(&fault, "%s%s", fault.len ? "; " : "", watch->envoy.error.message);
-    if (fault.len && (!watch->fault || strcmp(fault.data, watch->fault) != 0))
+    if (fault.len && (watch->is_reload || !watch->fault || strcmp(fault.data, watch->fault) != 0))
         log_error("keeping the last good policies: %s", fault.data);
     free(watch->fault);
     watch->fault = fault.data;
@@ -214,8 +215,9 @@ static void start_look(uv_timer_t *timer)
 {
     struct watch *watch = CONTAINER_OF(timer, struct watch, timer);
     watch->busy = true;
-    watch->own.forced |= watch->reload_wanted;
-    watch->envoy.forced |= watch->reload_wanted;
+    watch->is_reload = watch->reload_wanted;
+    watch->own.forced |= watch->is_reload;
+    watch->envoy.forced |= watch->is_reload;
     watch->reload_wanted = false;
     uv_queue_work(timer->loop, &watch->work, look, finish_look);
 }
