@@ -34,7 +34,7 @@ struct connection {
     size_t reply_count;
     size_t queued; /* bytes in the replies that wait for an earlier one */
 
-    uint64_t request_began_ms; /* on the loop's clock, when the request in `input` did */
+    uint64_t request_began_ms; /* of the request in `input`, on the loop's clock */
     struct buf input;          /* only what could not be handled as it was read */
     struct http_parser parser;
     max_align_t session[];
