@@ -95,7 +95,6 @@ void gossip_set_keys(struct gossip *gossip, const struct seal_keys *keys)
 void gossip_set_meta(struct gossip *gossip, struct str meta, bool is_news)
 {
     assert(meta.len <= GOSSIP_META_MAX);
-
     if (meta.len)
         memcpy(gossip->self.meta, meta.data, meta.len);
     gossip->self.meta_len = (uint8_t)meta.len;
@@ -121,14 +120,6 @@ void gossip_leave(struct gossip *gossip)
     gossip->self.incarnation++;
     for (size_t i = 0; i < MIN(gossip->ring_len, GOODBYES_MAX); i++)
         send_kind(gossip, recipient_of(gossip->ring[i]), WIRE__KIND__NEWS);
-}
-
-const struct member *gossip_next(const struct gossip *gossip, size_t *cursor, int64_t now_ms)
-{
-    for (const struct peer *peer; (peer = map_next(&gossip->peers, cursor));)
-        if (peer_is_listed(peer, now_ms))
-            return &peer->member;
-    return NULL;
 }
 
 const struct member *gossip_find(const struct gossip *gossip, struct str name, int64_t now_ms)

@@ -63,8 +63,7 @@ struct gossip *gossip_new(const struct gossip_options *options, int64_t now_ms);
 void gossip_free(struct gossip *gossip);
 
 /* Told when a peer has changed its state, address or metadata. It must not change gossip. */
-typedef void gossip_observer_fn(void *context, const struct member *member, enum member_state was,
-                                int64_t now_ms);
+typedef void gossip_observer_fn(void *context, const struct member *member, enum member_state was);
 void gossip_observe(struct gossip *gossip, gossip_observer_fn *observer, void *context);
 
 /* Takes any bytes at all. `from` is where a reply should go. */
@@ -90,10 +89,7 @@ void gossip_forget(struct gossip *gossip, struct str name, int64_t now_ms);
 /* Says goodbye. Afterwards nothing more is sent or heeded. */
 void gossip_leave(struct gossip *gossip);
 
-/* Returns each listed peer once, then NULL: those that are live, and those that recently died or
- * left. Start `*cursor` at 0. */
-const struct member *gossip_next(const struct gossip *gossip, size_t *cursor, int64_t now_ms);
-/* NULL unless it is listed. */
+/* NULL unless it is listed: live, or recently dead or left. */
 const struct member *gossip_find(const struct gossip *gossip, struct str name, int64_t now_ms);
 
 struct gossip_counters {

@@ -126,7 +126,7 @@ void peers_settle(struct gossip *gossip, struct peer *peer, enum member_state st
         peer->since_ms = now_ms;
     }
     if (gossip->observer)
-        gossip->observer(gossip->observer_context, &peer->member, was, now_ms);
+        gossip->observer(gossip->observer_context, &peer->member, was);
 }
 
 struct peer *peers_pick(struct gossip *gossip, const struct peer *other)

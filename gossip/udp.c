@@ -27,7 +27,7 @@ struct gossip_udp {
 };
 
 /* What the socket cannot take at once is lost, as the network might have lost it. */
-static void send_packet(void *context, const char *address, struct str packet)
+static void transmit(void *context, const char *address, struct str packet)
 {
     struct gossip_udp *udp = context;
     const struct addrinfo hints = {.ai_flags = AI_NUMERICHOST | AI_NUMERICSERV,
@@ -118,7 +118,7 @@ static bool start(struct gossip_udp *udp, const struct gossip_udp_options *optio
     if (!member_text_is_valid(str_from(address.text), GOSSIP_ADDRESS_MAX))
         return error_set(error, "the gossip address %s is too long", address.text);
 
-    struct gossip_options core = {options->name, address.text, options->keys, 0, send_packet, udp};
+    struct gossip_options core = {options->name, address.text, options->keys, 0, transmit, udp};
     randombytes_buf(&core.seed, sizeof core.seed);
     udp->gossip = gossip_new(&core, clock_now_ms());
 

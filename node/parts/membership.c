@@ -131,10 +131,8 @@ static bool has_news(const struct membership *membership)
            membership->facts.policy_version != old->facts.policy_version;
 }
 
-static void on_member(void *context, const struct member *member, enum member_state was,
-                      int64_t now_ms)
+static void on_member(void *context, const struct member *member, enum member_state was)
 {
-    (void)now_ms;
     const struct membership *membership = context;
     struct roster *roster = engine_roster(membership->engine);
     struct str name = str_from(member->name);

@@ -38,10 +38,8 @@ static void send_packet(void *context, const char *address, struct str packet)
     list_push(&network->flying, &flight->link);
 }
 
-static void observe(void *context, const struct member *member, enum member_state was,
-                    int64_t now_ms)
+static void observe(void *context, const struct member *member, enum member_state was)
 {
-    (void)now_ms;
     struct host *host = context;
     if (member->state != was && number_of(member->name) < NETWORK_NODES_MAX)
         host->entries[number_of(member->name)][member->state]++;
