@@ -120,7 +120,8 @@ static void compose_query(struct export_state *state)
     buf_free(&names);
 }
 
-void export_add_text_cell(struct buf *out, struct str text)
+/* A CSV cell that a spreadsheet will show as text, and never run. */
+static void add_text_cell(struct buf *out, struct str text)
 {
     struct str trimmed = str_trim(text);
     bool is_formula = (text.len && strchr("\t\r\n", text.data[0])) ||
@@ -162,7 +163,11 @@ static void add_row(struct export_state *state, const PGresult *rows, int row)
         buf_add(&state->text, postgres_text(rows, row, 0));
     } else {
         for (int column = 0; column < PQnfields(rows); column++) {
-            export_add_text_cell(&state->text, postgres_text(rows, row, column));
+            struct str cell = postgres_text(rows, row, column);
+            if (column < state->by_count)
+                add_text_cell(&state->text, cell);
+            else
+                buf_add(&state->text, cell); /* a number, whose minus sign must stay one */
             buf_add_char(&state->text, column + 1 < PQnfields(rows) ? ',' : '\n');
         }
     }

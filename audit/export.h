@@ -21,6 +21,3 @@ bool export_is_json(const struct report_request *request);
 
 /* The whole export of one client, up to 100,000 rows. */
 report_fn export_report;
-
-/* Appends one CSV cell that a spreadsheet will show as text, and never run. */
-void export_add_text_cell(struct buf *out, struct str text);

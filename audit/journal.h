@@ -6,8 +6,8 @@
  * takes nothing, they are in memory alone. Each loss of detail is written down as a gap. */
 #pragma once
 
-#include "audit/progress.h"
 #include "audit/record.h"
+#include "base/error.h"
 
 enum {
     JOURNAL_BYTES_MIN = 64 * 1024,

@@ -1,6 +1,8 @@
 /* Decisions and events as the audit sees them. Text is borrowed, and is UTF-8 without NUL. */
 #pragma once
 
+#include <endian.h>
+
 #include "base/str.h"
 
 enum { RECORD_ID_SIZE = 16, RECORD_UNITS_MAX = 16 };
@@ -35,6 +37,15 @@ struct event {
     int64_t until_ms;                 /* of a renewal or a pause */
     struct str key, author;           /* of a pause */
 };
+
+/* Ids count up in their last eight bytes. */
+static inline void record_next_id(uint8_t *id)
+{
+    uint64_t low;
+    memcpy(&low, id + RECORD_ID_SIZE - sizeof low, sizeof low);
+    low = htobe64(be64toh(low) + 1);
+    memcpy(id + RECORD_ID_SIZE - sizeof low, &low, sizeof low);
+}
 
 static inline bool labels_equal(const struct labels *a, const struct labels *b)
 {

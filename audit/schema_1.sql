@@ -36,9 +36,9 @@ CREATE TABLE sentinel.decision_groups (
     ids uuid[] NOT NULL,
     keys text[] COLLATE "C", -- NULL if all are
     request_ids text[] COLLATE "C",
-    waited_ms integer
+    waited_ms integer -- NULL for 0
 ) PARTITION BY RANGE (at);
-CREATE INDEX ON sentinel.decision_groups (client, at);
+CREATE INDEX ON sentinel.decision_groups (client, at) WITH (deduplicate_items = off);
 CREATE INDEX ON sentinel.decision_groups USING brin (at);
 
 -- In place of an index on ids: when and for whom the ids of a block were given. Each shipment
@@ -156,8 +156,8 @@ LANGUAGE sql IMMUTABLE AS $$ SELECT (left(id::text, -3) || '000')::uuid $$;
 -- Each decision beside its group, on which a condition is cheaper. unnest() in a select list is
 -- twice as fast as in FROM.
 CREATE VIEW sentinel.decision_members AS
-SELECT at, client, node, caller, allowed, source, reason, waited_ms, ids, keys, request_ids, d.*,
-       coalesce(cost, '{"requests": 1}') AS cost
+SELECT at, client, node, caller, allowed, source, reason, ids, keys, request_ids, d.*,
+       coalesce(waited_ms, 0) AS waited_ms, coalesce(cost, '{"requests": 1}') AS cost
 FROM sentinel.decision_groups,
     LATERAL (SELECT unnest(ids) AS id, unnest(keys) AS key, unnest(request_ids) AS request_id) d;
 

@@ -8,10 +8,10 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
+#include "audit/journal/segment.h"
 #include "audit/schema.h"
-#include "audit/segment.h"
-#include "audit/shipper.h"
-#include "audit/syncer.h"
+#include "audit/worker/shipper.h"
+#include "audit/worker/syncer.h"
 #include "base/clock.h"
 #include "base/file.h"
 #include "base/log.h"

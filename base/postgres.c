@@ -190,6 +190,9 @@ static PGresult *judge(struct postgres *postgres, PGresult *result, struct error
     if (sqlstate) {
         (void)snprintf(postgres->sqlstate, sizeof postgres->sqlstate, "%s", sqlstate);
         error_set(error, "PostgreSQL: %s", PQresultErrorField(result, PG_DIAG_MESSAGE_PRIMARY));
+        /* Read-only: after a failover the URL may have led to a standby, and now lead on. */
+        if (strcmp(sqlstate, "25006") == 0)
+            disconnect(postgres);
     } else {
         fail(postgres, error);
     }
@@ -246,10 +249,8 @@ bool postgres_run(struct postgres *postgres, const char *sql, struct postgres_pa
     return discard(postgres_query(postgres, sql, params, error));
 }
 
-bool postgres_copy(struct postgres *postgres, const char *sql, struct str data, struct error *error)
+bool postgres_copy_part(struct postgres *postgres, struct str data, struct error *error)
 {
-    if (!postgres_run(postgres, sql, NO_PARAMS, error))
-        return false;
     while (data.len) {
         size_t len = MIN(data.len, COPY_CHUNK_SIZE);
         if (PQputCopyData(postgres->connection, data.data, (int)len) != 1)
@@ -258,9 +259,20 @@ bool postgres_copy(struct postgres *postgres, const char *sql, struct str data, 
             return false;
         data = str_skip(data, len);
     }
+    return true;
+}
+
+bool postgres_copy_end(struct postgres *postgres, struct error *error)
+{
     if (PQputCopyEnd(postgres->connection, NULL) != 1)
         return fail(postgres, error);
     return discard(finish_call(postgres, error));
+}
+
+bool postgres_copy(struct postgres *postgres, const char *sql, struct str data, struct error *error)
+{
+    return postgres_run(postgres, sql, NO_PARAMS, error) &&
+           postgres_copy_part(postgres, data, error) && postgres_copy_end(postgres, error);
 }
 
 static void roll_back(struct postgres *postgres)

@@ -48,6 +48,9 @@ bool postgres_run(struct postgres *postgres, const char *sql, struct postgres_pa
 /* Runs a COPY FROM STDIN, with `data` as all its input. */
 bool postgres_copy(struct postgres *postgres, const char *sql, struct str data,
                    struct error *error);
+/* Or postgres_run() the COPY, and give its input in parts. The timeout is for all of them. */
+bool postgres_copy_part(struct postgres *postgres, struct str data, struct error *error);
+bool postgres_copy_end(struct postgres *postgres, struct error *error);
 
 typedef bool postgres_work_fn(struct postgres *postgres, void *context, struct error *error);
 

@@ -320,13 +320,61 @@ def test_a_batch_that_postgres_refuses_blocks_nothing(nodes, database, stack):
     )
     answers = {}
     for i in range(50):
-        if i in (0, 31):
+        for _ in range({0: 1, 31: 2}.get(i, 0)):  # one alone, and two in a row
             check_many(node, 1, caller="poison")
         answers |= check_many(node, 2)
     worker = stack.enter_context(Worker(node, database))
     wait_shipped(node)
-    assert rows(database) == answers and gaps(database) == {"lost": 2}
-    assert worker.log.count("a batch cannot be stored") == 2
+    assert rows(database) == answers and gaps(database) == {"lost": 3}
+    assert worker.log.count("a batch cannot be stored") == 3
+
+
+def refuse(database, statement, condition, sqlstate):
+    """Has PostgreSQL fail a statement such as "INSERT ON TABLE", whose rows are `written`."""
+    export_warnings(database)  # creates the tables
+    database.sql(
+        "CREATE FUNCTION refuse() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN"
+        f"  IF {condition} THEN RAISE 'no' USING errcode = '{sqlstate}'; END IF; RETURN NULL;"
+        " END $$;"
+        f"CREATE TRIGGER refuse AFTER {statement} REFERENCING NEW TABLE written"
+        "   EXECUTE FUNCTION refuse()"
+    )
+
+
+def test_a_backlog_too_large_for_a_slow_postgres_goes_in_parts(nodes, database, stack):
+    node = nodes.start(policies(), postgres=database.url, no_worker=True)
+    too_many = "(SELECT sum(cardinality(ids)) > 10 FROM written)"
+    refuse(database, "INSERT ON sentinel.decision_groups", too_many, "query_canceled")
+    answers = {}
+    for _ in range(10):
+        answers |= check_many(node, 2)
+    stack.enter_context(Worker(node, database))
+    wait_shipped(node, timeout_s=10)
+    assert_audited_once(database, answers)
+
+
+def test_a_postgres_that_has_run_out_of_transaction_ids_costs_no_batch(nodes, database, stack):
+    node = nodes.start(policies(), postgres=database.url, no_worker=True)
+    moved = "(SELECT shipped_offset > 1 FROM written)"
+    refuse(database, "UPDATE ON sentinel.journals", moved, "program_limit_exceeded")
+    answers = check_many(node, 5)
+    stack.enter_context(Worker(node, database)).wait_log("records wait")
+    database.sql("DROP FUNCTION refuse CASCADE")
+    wait_shipped(node)
+    assert_audited_once(database, answers)
+    assert audit_status(node)["damaged_files"] == 0
+
+
+def test_a_connection_to_a_standby_is_not_kept(nodes, database, stack):
+    node = nodes.start(policies(), postgres=database.url, no_worker=True)
+    answers = check_many(node, 5)
+    export_warnings(database)  # creates the tables
+    setting = f"ALTER DATABASE {database.name} SET default_transaction_read_only"
+    database.sql(f"{setting} = on")
+    stack.enter_context(Worker(node, database)).wait_log("read-only")
+    database.sql(f"BEGIN READ WRITE; {setting} = off; COMMIT")  # for new connections only
+    wait_shipped(node, timeout_s=10)
+    assert_audited_once(database, answers)
 
 
 def test_commits_that_postgres_lost_in_a_failover_become_a_gap(nodes, database):

@@ -63,6 +63,8 @@ def test_nodes_that_cannot_tell_a_repeat_still_bill_once_in_any_order(nodes, dat
     decision = reserve(issuer)
     assert [settle(node, decision, 300) for node in others] == ["applied", "applied"]
     wait_shipped(*others)
+    export = sentinel("export", "--postgres", database.url, "--days", 2)
+    assert export.stdout.splitlines()[1] == "llm,0,0,0,-500"  # a number, not a formula to quote
     with Worker(issuer, database):
         wait_shipped(issuer)
     assert billed(database) == 300

@@ -1,4 +1,4 @@
-#include "audit/batch.h"
+#include "audit/journal/batch.h"
 #include "base/frame.h"
 #include "base/mem.h"
 #include "base/rng.h"
@@ -128,6 +128,21 @@ TEST(a_total_follows_its_first_keys_and_its_sums_do_not_wrap)
     tally_free(&tally);
 }
 
+TEST(a_tally_follows_only_so_many_keys_in_all)
+{
+    struct tally tally;
+    struct sample sample;
+    tally_init(&tally);
+    for (uint64_t i = 0; i <= TALLY_KEYS_MAX; i++) {
+        struct record *record = sample_make(&sample, i);
+        record->labels.caller = record->key;
+        struct total *total = tally_get(&tally, &record->labels, SAMPLE_START_MS);
+        tally_refuse_key(&tally, total, record->key, 1);
+        assert_int_equal(total->refused_keys.count, i < TALLY_KEYS_MAX);
+    }
+    tally_free(&tally);
+}
+
 /* The sanitizers judge the reading of what is accepted. */
 TEST(a_mangled_payload_is_refused_or_safe_to_read)
 {
@@ -172,6 +187,7 @@ int main(void)
         cmocka_unit_test(every_decision_reads_back_as_it_was_written),
         cmocka_unit_test(totals_move_from_one_tally_to_another),
         cmocka_unit_test(a_total_follows_its_first_keys_and_its_sums_do_not_wrap),
+        cmocka_unit_test(a_tally_follows_only_so_many_keys_in_all),
         cmocka_unit_test(a_mangled_payload_is_refused_or_safe_to_read),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -3,8 +3,9 @@
 #include <stdio.h>
 #include <sys/resource.h>
 
-#include "audit/batch.h"
 #include "audit/journal.h"
+#include "audit/journal/batch.h"
+#include "audit/journal/progress.h"
 #include "base/file.h"
 #include "base/frame.h"
 #include "base/log.h"
@@ -55,7 +56,7 @@ static void append(struct journal *journal, size_t count)
 
 struct contents {
     uint64_t rows[2], counted[2]; /* by whether they were allowed */
-    uint64_t decisions, in_gaps, bytes;
+    uint64_t decisions, events, in_gaps, bytes;
     size_t segments, totals;
     bool ends_in_order;
 };
@@ -65,6 +66,7 @@ static void add_batch(struct contents *contents, const Journal__Batch *batch)
     assert_int_equal(batch->decisions_before, contents->decisions);
     contents->decisions += batch->decisions;
     contents->ends_in_order = batch->last;
+    contents->events += batch->n_events;
     contents->totals += batch->n_totals;
     for (size_t i = 0; i < batch->n_sizes; i++)
         contents->rows[batch->allowed[i]] += batch->sizes[i];
@@ -236,6 +238,34 @@ TEST(totals_held_in_memory_level_off_and_stay_right)
     assert_int_equal(contents.in_gaps, 5000);
 }
 
+TEST(events_held_in_memory_level_off_and_the_loss_is_a_gap)
+{
+    enum { KEY_SIZE = 512, COUNT = JOURNAL_EVENT_BYTES_MAX / KEY_SIZE };
+    char key[KEY_SIZE];
+    struct event pause = {.kind = EVENT_PAUSE,
+                          .at_ms = SAMPLE_START_MS,
+                          .labels.client = STR("llm"),
+                          .key = {memset(key, 'k', sizeof key), sizeof key}};
+    struct journal *journal = open_journal(1 << 30);
+    limit_file_size(1);
+    append(journal, 1);
+    for (int i = 0; i < COUNT; i++) {
+        journal_note(journal, &pause);
+        journal_flush(journal);
+    }
+    limit_file_size(RLIM_INFINITY);
+    uint64_t lost = journal_status(journal, SAMPLE_START_MS).gap_decisions;
+    assert_in_range(lost, 1, COUNT / 10);
+
+    journal_tick(journal, SAMPLE_START_MS);
+    journal_note(journal, &pause);
+    journal_flush(journal);
+    journal_close(journal);
+    struct contents contents = read_journal();
+    assert_int_equal(contents.events, COUNT - lost + 1);
+    assert_int_equal(contents.in_gaps, lost);
+}
+
 TEST(a_new_life_goes_on_after_a_torn_tail_under_a_new_id)
 {
     struct journal *journal = open_journal(1 << 20);
@@ -290,6 +320,7 @@ int main(void)
         JOURNAL_TEST(held_totals_join_the_journal_once_when_there_is_room),
         JOURNAL_TEST(a_write_that_the_disk_cut_short_is_finished_later),
         JOURNAL_TEST(totals_held_in_memory_level_off_and_stay_right),
+        JOURNAL_TEST(events_held_in_memory_level_off_and_the_loss_is_a_gap),
         JOURNAL_TEST(a_new_life_goes_on_after_a_torn_tail_under_a_new_id),
         cmocka_unit_test(damage_is_told_from_a_write_in_progress),
     };

@@ -4,7 +4,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "audit/segment.h"
+#include "audit/journal/segment.h"
 #include "base/log.h"
 
 static int remove_entry(const char *path, const struct stat *status, int type, struct FTW *walk)

@@ -1,4 +1,4 @@
-#include "audit/columns.h"
+#include "audit/worker/columns.h"
 
 #include <assert.h>
 

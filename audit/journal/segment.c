@@ -1,4 +1,4 @@
-#include "audit/segment.h"
+#include "audit/journal/segment.h"
 
 #include <dirent.h>
 #include <fcntl.h>
@@ -6,7 +6,7 @@
 #include <stdio.h>
 #include <unistd.h>
 
-#include "audit/batch.h"
+#include "audit/journal/batch.h"
 #include "base/file.h"
 #include "base/frame.h"
 #include "base/log.h"

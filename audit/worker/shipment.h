@@ -3,11 +3,11 @@
  * if the position is still at the start. That is what makes the audit exactly-once. */
 #pragma once
 
-#include "audit/batch.h"
-#include "audit/columns.h"
-#include "audit/events.h"
-#include "audit/rows.h"
-#include "audit/segment.h"
+#include "audit/journal/batch.h"
+#include "audit/journal/segment.h"
+#include "audit/worker/columns.h"
+#include "audit/worker/events.h"
+#include "audit/worker/rows.h"
 
 /* A journal's row in PostgreSQL. */
 struct bookmark {

@@ -1,4 +1,4 @@
-#include "audit/tally.h"
+#include "audit/journal/tally.h"
 
 #include <sodium.h>
 

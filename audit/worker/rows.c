@@ -1,4 +1,4 @@
-#include "audit/rows.h"
+#include "audit/worker/rows.h"
 
 #include <endian.h>
 
@@ -16,10 +16,18 @@ enum {
     CLIENT_AT = 2 + 4 + 8 + 4, /* in a row: after the field count, `at`, and its own length */
     OPEN_ROWS = 256,
     ROW_SIZE_GOAL = 2400, /* three fill a page, and none needs storage outside it */
+    PART_SIZE = 64 * 1024,
+    PREFETCH_ROWS = 8,
 };
+
+static const char groups_sql[] =
+    "COPY sentinel.decision_groups (at, client, node, caller, allowed, source, reason, cost,"
+    " waited_ms, ids, keys, request_ids) FROM STDIN (FORMAT binary)";
+static const char blocks_sql[] = "COPY sentinel.id_blocks FROM STDIN (FORMAT binary)";
 
 /* The signature, no flags, and no extension. */
 #define COPY_HEADER STR("PGCOPY\n\377\r\n\0\0\0\0\0\0\0\0\0")
+#define COPY_TRAILER STR("\377\377")
 #define POSTGRES_EPOCH_MS INT64_C(946684800000)
 
 struct array {
@@ -38,27 +46,26 @@ struct block {
 
 struct row {
     struct buf head; /* the fields before the arrays */
-    uint32_t client_len;
     struct block *block;
+    uint16_t client_len, client_hash;
     uint32_t size;
     struct array ids, keys, request_ids;
 };
 
 /* A finished row. */
 struct entry {
-    uint64_t client_hash;
-    uint32_t start, len, client_len;
     struct block *block;
+    uint32_t start, len;
+    uint16_t client_len, client_hash;
 };
 
 struct rows {
-    struct buf head; /* of the current run */
-    uint32_t client_len;
+    struct buf head;              /* of the current run */
     struct row *current;          /* where that run goes; NULL until its first decision */
     struct row opened[OPEN_ROWS]; /* by the hash of the head; a collision just ends a row early */
     struct buf finished, entries;
     struct map blocks;
-    struct buf groups_input, blocks_input;
+    struct block *recent_block;
 };
 
 static void add_integer(struct buf *out, size_t width, int64_t value)
@@ -85,7 +92,19 @@ static void add_optional(struct buf *out, struct str value)
     buf_add(out, value);
 }
 
-/* The names of units need no escaping. */
+void rows_format_amounts(struct buf *out, const struct str *units, const uint64_t *amounts,
+                         size_t count)
+{
+    buf_add_char(out, '{');
+    for (size_t i = 0; i < count; i++) {
+        buf_add(out, i ? STR(",\"") : STR("\""));
+        buf_add(out, units[i]); /* which needs no escaping */
+        buf_add(out, STR("\":"));
+        buf_add_decimal(out, amounts[i]);
+    }
+    buf_add_char(out, '}');
+}
+
 static void add_cost(struct buf *out, const struct record *record)
 {
     bool is_usual = record->labels.unit_count == 1 && record->costs[0] == 1;
@@ -94,13 +113,7 @@ static void add_cost(struct buf *out, const struct record *record)
         return;
     size_t start = out->len;
     buf_add_char(out, JSONB_VERSION);
-    for (size_t i = 0; i < record->labels.unit_count; i++) {
-        buf_add(out, i ? STR(",\"") : STR("{\""));
-        buf_add(out, record->labels.units[i]);
-        buf_add(out, STR("\":"));
-        buf_add_decimal(out, record->costs[i]);
-    }
-    buf_add_char(out, '}');
+    rows_format_amounts(out, record->labels.units, record->costs, record->labels.unit_count);
     uint32_t length = htobe32((uint32_t)(out->len - start));
     memcpy(out->data + start - sizeof length, &length, sizeof length);
 }
@@ -133,9 +146,8 @@ static void end_row(struct rows *rows, struct row *row)
     move_array(out, &row->request_ids, row->size, OID_TEXT);
     row->size = 0;
 
-    struct entry entry = {hash_stable((struct str){row->head.data + CLIENT_AT, row->client_len}),
-                          (uint32_t)start, (uint32_t)(out->len - start), row->client_len,
-                          row->block};
+    struct entry entry = {row->block, (uint32_t)start, (uint32_t)(out->len - start),
+                          row->client_len, row->client_hash};
     buf_add(&rows->entries, (struct str){(const char *)&entry, sizeof entry});
 }
 
@@ -161,8 +173,6 @@ void rows_free(struct rows *rows)
     map_free(&rows->blocks);
     buf_free(&rows->finished);
     buf_free(&rows->entries);
-    buf_free(&rows->groups_input);
-    buf_free(&rows->blocks_input);
     free(rows);
 }
 
@@ -179,9 +189,9 @@ void rows_begin_run(struct rows *rows, struct str node, const struct record *rec
     add_field(head, record->labels.source);
     add_optional(head, record->reason);
     add_cost(head, record);
-    add_integer(head, 4, 4);
-    add_integer(head, 4, record->waited_ms);
-    rows->client_len = (uint32_t)record->labels.client.len;
+    add_integer(head, 4, record->waited_ms ? 4 : NULL_LENGTH);
+    if (record->waited_ms)
+        add_integer(head, 4, record->waited_ms);
     rows->current = NULL;
 }
 
@@ -198,7 +208,9 @@ static struct block *extend_block(struct rows *rows, const struct record *record
     id[RECORD_ID_SIZE - 1] = 0;
     id[RECORD_ID_SIZE - 2] &= 0xf0;
     int64_t at_ms = record->at_ms;
-    struct block *block = map_get(&rows->blocks, (struct str){(const char *)id, RECORD_ID_SIZE});
+    struct block *block = rows->recent_block;
+    if (!block || memcmp(block->id, id, RECORD_ID_SIZE) != 0)
+        block = map_get(&rows->blocks, (struct str){(const char *)id, RECORD_ID_SIZE});
     if (!block) {
         block = mem_alloc(sizeof *block);
         block->first_ms = block->last_ms = at_ms;
@@ -207,7 +219,14 @@ static struct block *extend_block(struct rows *rows, const struct record *record
     }
     block->first_ms = MIN(block->first_ms, at_ms);
     block->last_ms = MAX(block->last_ms, at_ms);
+    rows->recent_block = block;
     return block;
+}
+
+static void add_element(struct array *array, struct str value)
+{
+    add_optional(&array->elements, value);
+    array->has_value |= value.len > 0;
 }
 
 static struct row *find_row(struct rows *rows, const struct record *record)
@@ -219,16 +238,11 @@ static struct row *find_row(struct rows *rows, const struct record *record)
         end_row(rows, row);
         row->head.len = 0;
         buf_add(&row->head, head);
-        row->client_len = rows->client_len;
+        row->client_len = (uint16_t)record->labels.client.len;
+        row->client_hash = (uint16_t)hash_stable(record->labels.client);
         row->block = block;
     }
     return row;
-}
-
-static void add_element(struct array *array, struct str value)
-{
-    add_optional(&array->elements, value);
-    array->has_value |= value.len > 0;
 }
 
 void rows_add(struct rows *rows, const struct record *record)
@@ -247,16 +261,22 @@ void rows_add(struct rows *rows, const struct record *record)
 
 size_t rows_size(const struct rows *rows)
 {
-    return rows->finished.len + rows->entries.len;
+    return rows->finished.len;
 }
 
-static int compare_entries(const void *a, const void *b)
+/* A counting sort. The few clients that share a hash end up mingled, which costs little. */
+static struct entry *sort_by_client(const struct entry *entries, size_t count)
 {
-    const struct entry *first = a;
-    const struct entry *second = b;
-    if (first->client_hash != second->client_hash)
-        return first->client_hash < second->client_hash ? -1 : 1;
-    return first->start < second->start ? -1 : 1;
+    uint32_t *places = mem_alloc((UINT16_MAX + 2) * sizeof *places);
+    for (size_t i = 0; i < count; i++)
+        places[entries[i].client_hash + 1]++;
+    for (size_t hash = 1; hash <= UINT16_MAX; hash++)
+        places[hash] += places[hash - 1];
+    struct entry *sorted = mem_resize(NULL, count, sizeof *sorted);
+    for (size_t i = 0; i < count; i++)
+        sorted[places[entries[i].client_hash]++] = entries[i];
+    free(places);
+    return sorted;
 }
 
 static void list_client(struct block *block, struct str client)
@@ -268,45 +288,54 @@ static void list_client(struct block *block, struct str client)
     block->last_client = client;
 }
 
-static struct str encode_groups(struct rows *rows)
+/* Also lists the clients of each block. */
+static bool send_groups(struct rows *rows, struct postgres *postgres, struct error *error)
 {
-    struct entry *entries = (struct entry *)rows->entries.data;
-    size_t count = rows->entries.len / sizeof *entries;
-    if (count)
-        qsort(entries, count, sizeof *entries, compare_entries);
-
-    struct buf *out = &rows->groups_input;
-    buf_reserve(out, rows_size(rows));
-    buf_add(out, COPY_HEADER);
-    for (size_t i = 0; i < count; i++) {
+    size_t count = rows->entries.len / sizeof(struct entry);
+    struct entry *entries = sort_by_client((const struct entry *)rows->entries.data, count);
+    struct buf part = {0};
+    buf_add(&part, COPY_HEADER);
+    bool ok = postgres_run(postgres, groups_sql, NO_PARAMS, error);
+    for (size_t i = 0; ok && i < count; i++) {
+        __builtin_prefetch(rows->finished.data + entries[MIN(i + PREFETCH_ROWS, count - 1)].start);
         const char *row = rows->finished.data + entries[i].start;
-        buf_add(out, (struct str){row, entries[i].len});
+        buf_add(&part, (struct str){row, entries[i].len});
         list_client(entries[i].block, (struct str){row + CLIENT_AT, entries[i].client_len});
+        if (part.len >= PART_SIZE) {
+            ok = postgres_copy_part(postgres, buf_str(&part), error);
+            part.len = 0;
+        }
     }
-    add_integer(out, 2, -1);
-    return buf_str(out);
+    buf_add(&part, COPY_TRAILER);
+    ok = ok && postgres_copy_part(postgres, buf_str(&part), error) &&
+         postgres_copy_end(postgres, error);
+    buf_free(&part);
+    free(entries);
+    return ok;
 }
 
-static struct str encode_blocks(struct rows *rows)
+static bool send_blocks(struct rows *rows, struct postgres *postgres, struct error *error)
 {
-    struct buf *out = &rows->blocks_input;
-    buf_add(out, COPY_HEADER);
+    struct buf out = {0};
+    buf_add(&out, COPY_HEADER);
     size_t cursor = 0;
     for (struct block *block; (block = map_next(&rows->blocks, &cursor));) {
-        add_integer(out, 2, BLOCK_FIELD_COUNT);
-        add_field(out, (struct str){(const char *)block->id, RECORD_ID_SIZE});
-        add_time(out, block->first_ms);
-        add_time(out, block->last_ms);
-        move_array(out, &block->clients, block->client_count, OID_TEXT);
+        add_integer(&out, 2, BLOCK_FIELD_COUNT);
+        add_field(&out, (struct str){(const char *)block->id, RECORD_ID_SIZE});
+        add_time(&out, block->first_ms);
+        add_time(&out, block->last_ms);
+        move_array(&out, &block->clients, block->client_count, OID_TEXT);
     }
-    add_integer(out, 2, -1);
-    return buf_str(out);
+    buf_add(&out, COPY_TRAILER);
+    bool ok = postgres_copy(postgres, blocks_sql, buf_str(&out), error);
+    buf_free(&out);
+    return ok;
 }
 
-struct rows_input rows_finish(struct rows *rows)
+bool rows_send(struct rows *rows, struct postgres *postgres, struct error *error)
 {
     for (size_t i = 0; i < OPEN_ROWS; i++)
         end_row(rows, &rows->opened[i]);
-    struct str groups = encode_groups(rows); /* which lists the clients of each block */
-    return (struct rows_input){groups, encode_blocks(rows)};
+    return !rows->entries.len ||
+           (send_groups(rows, postgres, error) && send_blocks(rows, postgres, error));
 }

@@ -1,4 +1,4 @@
-#include "audit/shipment.h"
+#include "audit/worker/shipment.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -221,12 +221,11 @@ static void add_refusals(struct columns *refusals, const struct total *total)
     }
 }
 
-/* Everything is encoded beforehand, so that locks are not held while we compute. */
+/* What other workers also write is encoded beforehand, so that they never wait while we compute. */
 struct delivery {
     struct shipment *shipment;
-    struct rows_input rows;
     struct columns counts, refusals;
-    bool overtaken;
+    bool advanced, overtaken;
 };
 
 static bool advance(struct delivery *delivery, struct postgres *postgres, struct error *error)
@@ -243,9 +242,10 @@ static bool advance(struct delivery *delivery, struct postgres *postgres, struct
         error);
     if (!result)
         return false;
-    delivery->overtaken = PQntuples(result) == 0;
+    delivery->advanced = PQntuples(result) > 0;
+    delivery->overtaken = !delivery->advanced;
     PQclear(result);
-    return !delivery->overtaken || error_set(error, "another worker has shipped these records");
+    return delivery->advanced || error_set(error, "another worker has shipped these records");
 }
 
 static bool deliver(struct postgres *postgres, void *context, struct error *error)
@@ -253,10 +253,7 @@ static bool deliver(struct postgres *postgres, void *context, struct error *erro
     struct delivery *delivery = context;
     struct shipment *shipment = delivery->shipment;
     /* What other nodes' workers also write comes last, so that they wait the least. */
-    return advance(delivery, postgres, error) &&
-           (shipment->first_row_ms > shipment->last_row_ms ||
-            (postgres_copy(postgres, ROWS_COPY_SQL, delivery->rows.groups, error) &&
-             postgres_copy(postgres, ROWS_BLOCKS_COPY_SQL, delivery->rows.blocks, error))) &&
+    return advance(delivery, postgres, error) && rows_send(shipment->rows, postgres, error) &&
            columns_send(&shipment->gaps, postgres, gaps_sql, error) &&
            events_send(&shipment->events, postgres, &delivery->counts, error) &&
            columns_send(&delivery->counts, postgres, counts_sql, error) &&
@@ -269,7 +266,6 @@ enum shipment_fate shipment_commit(struct shipment *shipment, struct postgres *p
 {
     struct delivery delivery = {
         .shipment = shipment,
-        .rows = rows_finish(shipment->rows),
         .counts = {.width = 8},
         .refusals = {.width = 4},
     };
@@ -284,5 +280,7 @@ enum shipment_fate shipment_commit(struct shipment *shipment, struct postgres *p
         return SHIPMENT_COMMITTED;
     if (delivery.overtaken)
         return SHIPMENT_OVERTAKEN;
-    return postgres_blames_data(postgres) ? SHIPMENT_REFUSED : SHIPMENT_UNKNOWN;
+    /* A server near the end of its transaction ids refuses the first write as if for a value. */
+    return delivery.advanced && postgres_blames_data(postgres) ? SHIPMENT_REFUSED
+                                                               : SHIPMENT_UNKNOWN;
 }

@@ -7,11 +7,7 @@
 
 #include "audit/record.h"
 #include "base/buf.h"
-
-#define ROWS_COPY_SQL                                                                              \
-    "COPY sentinel.decision_groups (at, client, node, caller, allowed, source, reason,"            \
-    " cost, waited_ms, ids, keys, request_ids) FROM STDIN (FORMAT binary)"
-#define ROWS_BLOCKS_COPY_SQL "COPY sentinel.id_blocks FROM STDIN (FORMAT binary)"
+#include "base/postgres.h"
 
 struct rows;
 
@@ -23,10 +19,9 @@ void rows_begin_run(struct rows *rows, struct str node, const struct record *rec
 void rows_add(struct rows *rows, const struct record *record);
 /* About how many bytes they take. */
 size_t rows_size(const struct rows *rows);
+/* Within a transaction, and only once. */
+bool rows_send(struct rows *rows, struct postgres *postgres, struct error *error);
 
-struct rows_input {
-    struct str groups, blocks;
-};
-
-/* The input lasts as long as `rows`. Add nothing afterwards. */
-struct rows_input rows_finish(struct rows *rows);
+/* Appends them as the tables hold costs, such as {"requests":1,"tokens":1200}. */
+void rows_format_amounts(struct buf *out, const struct str *units, const uint64_t *amounts,
+                         size_t count);

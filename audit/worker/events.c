@@ -1,7 +1,8 @@
-#include "audit/events.h"
+#include "audit/worker/events.h"
 
-#include <assert.h>
 #include <sodium.h>
+
+#include "audit/worker/rows.h"
 
 /* Every worker inserts in the order of the ids, which keeps them from deadlock. */
 static const char settlements_sql[] =
@@ -25,57 +26,6 @@ static const char others_sql[] =
     "   $7::bigint[], $8::text[], $9::text[])"
     "   new (id, ms, node, client, caller, kind, until_ms, key, author)";
 
-static ProtobufCBinaryData to_bytes(struct str text)
-{
-    return (ProtobufCBinaryData){text.len, (uint8_t *)text.data};
-}
-
-static struct str from_bytes(ProtobufCBinaryData bytes)
-{
-    return (struct str){(const char *)bytes.data, bytes.len};
-}
-
-void event_encode(const struct event *event, struct buf *out)
-{
-    static const Journal__Event__Kind kinds[] = {[EVENT_SETTLEMENT] =
-                                                     JOURNAL__EVENT__KIND__SETTLEMENT,
-                                                 [EVENT_RENEWAL] = JOURNAL__EVENT__KIND__RENEWAL,
-                                                 [EVENT_PAUSE] = JOURNAL__EVENT__KIND__PAUSE};
-    const struct labels *labels = &event->labels;
-    ProtobufCBinaryData units[RECORD_UNITS_MAX];
-    assert(labels->unit_count <= RECORD_UNITS_MAX);
-    for (size_t i = 0; i < labels->unit_count; i++)
-        units[i] = to_bytes(labels->units[i]);
-
-    Journal__Event message = JOURNAL__EVENT__INIT;
-    message.kind = kinds[event->kind];
-    message.at_ms = event->at_ms;
-    message.client = to_bytes(labels->client);
-    message.caller = to_bytes(labels->caller);
-    message.id = (ProtobufCBinaryData){event->id ? RECORD_ID_SIZE : 0, (uint8_t *)event->id};
-    message.decided_ms = event->decided_ms;
-    message.source = to_bytes(labels->source);
-    message.n_units = message.n_reserved = message.n_costs = labels->unit_count;
-    message.units = units;
-    message.reserved = (uint64_t *)event->reserved;
-    message.costs = (uint64_t *)event->costs;
-    message.until_ms = event->until_ms;
-    message.key = to_bytes(event->key);
-    message.author = to_bytes(event->author);
-
-    Journal__Batch batch = JOURNAL__BATCH__INIT;
-    batch.n_events = 1;
-    batch.events = (Journal__Event *[]){&message};
-    char *room = buf_reserve(out, journal__batch__get_packed_size(&batch));
-    out->len += journal__batch__pack(&batch, (uint8_t *)room);
-}
-
-bool event_is_consistent(const Journal__Event *event)
-{
-    return event->id.len == (event->kind == JOURNAL__EVENT__KIND__PAUSE ? 0 : RECORD_ID_SIZE) &&
-           event->n_reserved == event->n_units && event->n_costs == event->n_units;
-}
-
 void events_init(struct events *events)
 {
     *events = (struct events){.settlements.width = 9, .others.width = 9};
@@ -87,19 +37,14 @@ void events_free(struct events *events)
     columns_free(&events->others);
 }
 
-/* The names of units need no escaping. */
 static void add_amounts(struct columns *columns, const Journal__Event *event,
                         const uint64_t *amounts)
 {
+    struct str units[RECORD_UNITS_MAX];
+    for (size_t i = 0; i < event->n_units; i++)
+        units[i] = batch_text(event->units[i]);
     struct buf json = {0};
-    buf_add_char(&json, '{');
-    for (size_t i = 0; i < event->n_units; i++) {
-        buf_add(&json, i ? STR(",\"") : STR("\""));
-        buf_add(&json, from_bytes(event->units[i]));
-        buf_add(&json, STR("\":"));
-        buf_add_decimal(&json, amounts[i]);
-    }
-    buf_add_char(&json, '}');
+    rows_format_amounts(&json, units, amounts, event->n_units);
     columns_add_text(columns, buf_str(&json));
     buf_free(&json);
 }
@@ -112,18 +57,18 @@ void events_add(struct events *events, const char *node, const Journal__Event *e
     columns_add_text(row, str_from(sodium_bin2hex(id, sizeof id, event->id.data, event->id.len)));
     columns_add_number(row, (uint64_t)event->at_ms);
     columns_add_text(row, str_from(node));
-    columns_add_text(row, from_bytes(event->client));
-    columns_add_text(row, from_bytes(event->caller));
+    columns_add_text(row, batch_text(event->client));
+    columns_add_text(row, batch_text(event->caller));
     if (settles) {
-        columns_add_text(row, from_bytes(event->source));
+        columns_add_text(row, batch_text(event->source));
         columns_add_number(row, (uint64_t)event->decided_ms);
         add_amounts(row, event, event->reserved);
         add_amounts(row, event, event->costs);
     } else {
         columns_add_text(row, event->id.len ? STR("renewal") : STR("pause"));
         columns_add_number(row, (uint64_t)event->until_ms);
-        columns_add_text(row, from_bytes(event->key));
-        columns_add_text(row, from_bytes(event->author));
+        columns_add_text(row, batch_text(event->key));
+        columns_add_text(row, batch_text(event->author));
     }
 }
 

@@ -1,4 +1,4 @@
-#include "audit/progress.h"
+#include "audit/journal/progress.h"
 
 #include <fcntl.h>
 #include <stdlib.h>

@@ -1,10 +1,10 @@
-#include "audit/shipper.h"
+#include "audit/worker/shipper.h"
 
 #include <errno.h>
 #include <unistd.h>
 
-#include "audit/progress.h"
-#include "audit/shipment.h"
+#include "audit/journal/progress.h"
+#include "audit/worker/shipment.h"
 #include "base/frame.h"
 #include "base/log.h"
 #include "base/mem.h"
@@ -24,7 +24,8 @@ struct shipper {
     struct bookmark bookmark;
     int64_t first_day, last_day; /* these have partitions */
 
-    /* A refused shipment is halved until one batch stands alone, and is refused again. */
+    /* A shipment that fails is halved: it may have been too slow, or hold a bad batch. A batch is
+     * bad once it is refused while it stands alone. */
     size_t batches_max;
     uint64_t last_batch_offset, bad_batch_offset; /* no batch starts at 0 */
 };
@@ -82,7 +83,7 @@ static bool take(struct shipper *shipper, struct shipment *shipment, struct str 
     return ok;
 }
 
-/* Fills the shipment from the oldest segment. `*whole` says whether it took all that it could. */
+/* Fills the shipment from the oldest segment. Sets `*whole` if it took all that it could. */
 static bool gather(struct shipper *shipper, const struct segment_list *list, int64_t now_ms,
                    struct shipment *shipment, bool *whole, struct error *error)
 {
@@ -93,12 +94,15 @@ static bool gather(struct shipper *shipper, const struct segment_list *list, int
         return false;
 
     struct str rest = buf_str(&shipper->bytes);
-    for (*whole = false;
-         !*whole && shipment->batch_count < shipper->batches_max && !shipment_is_full(shipment);) {
+    bool goes_on = true;
+    while (goes_on && shipment->batch_count < shipper->batches_max && !shipment_is_full(shipment)) {
+        /* We know of one bad batch at a time, so its skipping must not fail with the next. */
+        bool skips = to->position.offset == shipper->bad_batch_offset;
         size_t before = rest.len;
         if (!take(shipper, shipment, &rest, error))
             return false;
         *whole = rest.len == before || !rest.len;
+        goes_on = !*whole && !skips;
     }
 
     const struct segment *next = *whole && list->count > 1 ? &list->items[1] : NULL;
@@ -137,11 +141,17 @@ static bool add_partitions(struct shipper *shipper, const struct shipment *shipm
                         error);
 }
 
+static void halve(struct shipper *shipper, const struct shipment *shipment)
+{
+    if (shipment->batch_count)
+        shipper->batches_max = MAX(shipment->batch_count / 2, 1);
+}
+
 static void narrow_down(struct shipper *shipper, const struct shipment *shipment,
                         const struct error *refusal)
 {
     if (shipper->batches_max > 1) {
-        shipper->batches_max = MAX(shipment->batch_count / 2, 1);
+        halve(shipper, shipment);
         return;
     }
     log_error("audit: a batch cannot be stored: %s", refusal->message);
@@ -161,6 +171,8 @@ static bool dispatch(struct shipper *shipper, struct shipment *shipment, bool *s
     switch (shipment_commit(shipment, shipper->postgres, error)) {
     case SHIPMENT_COMMITTED:
         shipper->bookmark = shipment->to;
+        if (shipment->batch_count == shipper->batches_max)
+            shipper->batches_max += shipper->batches_max / 4 + 1;
         *sent = true;
         return true;
     case SHIPMENT_OVERTAKEN:
@@ -171,6 +183,7 @@ static bool dispatch(struct shipper *shipper, struct shipment *shipment, bool *s
             narrow_down(shipper, shipment, error);
         return shipment->batch_count > 0;
     case SHIPMENT_UNKNOWN:
+        halve(shipper, shipment);
         break;
     }
     return false;
@@ -198,7 +211,7 @@ static bool ship_oldest(struct shipper *shipper, const struct segment_list *list
     }
 
     struct shipment shipment;
-    bool whole;
+    bool whole = false;
     bool sent;
     shipment_init(&shipment, &shipper->bookmark);
     bool ok = gather(shipper, list, now_ms, &shipment, &whole, error) &&

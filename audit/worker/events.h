@@ -5,14 +5,8 @@
  * corrects the counts, in the minute of its decision. */
 #pragma once
 
-#include "audit/columns.h"
-#include "audit/record.h"
-#include "proto/journal.pb-c.h"
-
-/* Appends a Batch that holds only this event. Protobuf merges messages that are put end to end, so
- * it can be added to the payload of any batch. */
-void event_encode(const struct event *event, struct buf *out);
-bool event_is_consistent(const Journal__Event *event);
+#include "audit/journal/batch.h"
+#include "audit/worker/columns.h"
 
 struct events {
     struct columns settlements, others;

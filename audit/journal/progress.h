@@ -2,7 +2,7 @@
  * and its count of free space; nothing is shipped or removed on its word. */
 #pragma once
 
-#include "audit/segment.h"
+#include "audit/journal/segment.h"
 
 struct progress {
     struct position shipped;

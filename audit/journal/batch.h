@@ -1,13 +1,17 @@
 /* Building and reading the journal's batches (proto/journal.proto). */
 #pragma once
 
-#include "audit/tally.h"
+#include "audit/journal/tally.h"
 #include "proto/journal.pb-c.h"
 
 enum { BATCH_VERSION = 1 };
 
-/* The runs of the next batch. A zeroed one is empty, and its memory is used again for each batch.
- */
+static inline struct str batch_text(ProtobufCBinaryData bytes)
+{
+    return (struct str){(const char *)bytes.data, bytes.len};
+}
+
+/* The runs of the next batch. A zeroed one is empty. Its memory serves one batch after another. */
 struct batch_writer {
     struct buf sizes, first_ids, times_ms, allowed, waits_ms, unit_counts, costs;
     struct buf labels, label_lengths, details, detail_lengths;
@@ -23,7 +27,10 @@ struct batch_writer {
 
 void batch_writer_free(struct batch_writer *batch);
 void batch_writer_add(struct batch_writer *batch, const struct record *record);
-/* Takes the output of event_encode(). */
+/* Appends a Batch that holds only this event. Protobuf merges messages that are put end to end, so
+ * it can be added to the payload of any batch. */
+void batch_encode_event(const struct event *event, struct buf *out);
+/* Takes the output of batch_encode_event(). */
 void batch_writer_add_event(struct batch_writer *batch, struct str event);
 
 /* No less than its runs will take on disk. */
@@ -45,7 +52,7 @@ uint64_t batch_writer_encode(struct batch_writer *batch, struct tally *tally,
 void batch_encode_tally(const struct tally *tally, Journal__Batch *head, struct buf *out);
 
 /* For the caller to release with journal__batch__free_unpacked(). NULL unless the payload is a
- * consistent batch, or one of another version, of which only `version` may be read. */
+ * consistent batch, or one of a newer version, of which only `version` may be read. */
 Journal__Batch *batch_decode(struct str payload);
 
 /* Reads the runs of a decoded batch. Start it zeroed but for `batch`. */

@@ -1,17 +1,11 @@
-#include "audit/batch.h"
+#include "audit/journal/batch.h"
 
 #include <assert.h>
-#include <endian.h>
 
-#include "audit/events.h"
 #include "base/frame.h"
 #include "base/mem.h"
 
-enum {
-    RUN_LABELS = 4, /* before the units */
-    DECISION_DETAILS = 2,
-    TOTALS_MAX = 1000, /* with every refused key of a tally, these fill under half a frame */
-};
+enum { TOTALS_MAX = 1000 }; /* with every refused key of a tally, these fill under half a frame */
 
 /* Columns are arrays of the types that protobuf-c packs from. */
 #define COLUMN_ADD(column, type, value)                                                            \
@@ -23,20 +17,6 @@ enum {
 static ProtobufCBinaryData to_bytes(struct str text)
 {
     return (ProtobufCBinaryData){text.len, (uint8_t *)text.data};
-}
-
-static struct str from_bytes(ProtobufCBinaryData bytes)
-{
-    return (struct str){(const char *)bytes.data, bytes.len};
-}
-
-/* Ids count up in their last eight bytes. */
-static void increment(uint8_t *id)
-{
-    uint64_t low;
-    memcpy(&low, id + RECORD_ID_SIZE - sizeof low, sizeof low);
-    low = htobe64(be64toh(low) + 1);
-    memcpy(id + RECORD_ID_SIZE - sizeof low, &low, sizeof low);
 }
 
 static void empty(struct buf *column)
@@ -122,12 +102,47 @@ void batch_writer_add(struct batch_writer *batch, const struct record *record)
     if (!continues_run(batch, record))
         start_run(batch, record);
     ((uint32_t *)(batch->sizes.data + batch->sizes.len))[-1]++;
-    increment(batch->next_id);
+    record_next_id(batch->next_id);
     batch->decisions++;
     buf_add(&batch->details, record->key);
     buf_add(&batch->details, record->request_id);
     COLUMN_ADD(&batch->detail_lengths, uint32_t, (uint32_t)record->key.len);
     COLUMN_ADD(&batch->detail_lengths, uint32_t, (uint32_t)record->request_id.len);
+}
+
+void batch_encode_event(const struct event *event, struct buf *out)
+{
+    static const Journal__Event__Kind kinds[] = {[EVENT_SETTLEMENT] =
+                                                     JOURNAL__EVENT__KIND__SETTLEMENT,
+                                                 [EVENT_RENEWAL] = JOURNAL__EVENT__KIND__RENEWAL,
+                                                 [EVENT_PAUSE] = JOURNAL__EVENT__KIND__PAUSE};
+    const struct labels *labels = &event->labels;
+    ProtobufCBinaryData units[RECORD_UNITS_MAX];
+    assert(labels->unit_count <= RECORD_UNITS_MAX);
+    for (size_t i = 0; i < labels->unit_count; i++)
+        units[i] = to_bytes(labels->units[i]);
+
+    Journal__Event message = JOURNAL__EVENT__INIT;
+    message.kind = kinds[event->kind];
+    message.at_ms = event->at_ms;
+    message.client = to_bytes(labels->client);
+    message.caller = to_bytes(labels->caller);
+    message.id = (ProtobufCBinaryData){event->id ? RECORD_ID_SIZE : 0, (uint8_t *)event->id};
+    message.decided_ms = event->decided_ms;
+    message.source = to_bytes(labels->source);
+    message.n_units = message.n_reserved = message.n_costs = labels->unit_count;
+    message.units = units;
+    message.reserved = (uint64_t *)event->reserved;
+    message.costs = (uint64_t *)event->costs;
+    message.until_ms = event->until_ms;
+    message.key = to_bytes(event->key);
+    message.author = to_bytes(event->author);
+
+    Journal__Batch batch = JOURNAL__BATCH__INIT;
+    batch.n_events = 1;
+    batch.events = (Journal__Event *[]){&message};
+    char *room = buf_reserve(out, journal__batch__get_packed_size(&batch));
+    out->len += journal__batch__pack(&batch, (uint8_t *)room);
 }
 
 void batch_writer_add_event(struct batch_writer *batch, struct str event)
@@ -240,135 +255,4 @@ uint64_t batch_writer_encode(struct batch_writer *batch, struct tally *tally,
     each_column(batch, empty);
     batch->decisions = batch->event_count = 0;
     return message.decisions;
-}
-
-static uint64_t sum(const uint32_t *values, size_t count)
-{
-    uint64_t total = 0;
-    for (size_t i = 0; i < count; i++)
-        total += values[i];
-    return total;
-}
-
-static bool is_unit_count(size_t count)
-{
-    return count >= 1 && count <= RECORD_UNITS_MAX;
-}
-
-/* Up to the year 10889, which PostgreSQL can hold, in microseconds too. */
-static bool is_time(int64_t ms)
-{
-    return ms >= 0 && ms < INT64_C(1) << 48;
-}
-
-/* Whether the columns agree, so that the readers need check nothing. */
-static bool is_consistent(const Journal__Batch *batch)
-{
-    size_t runs = batch->n_sizes;
-    if (batch->first_ids.len != runs * RECORD_ID_SIZE || batch->n_times_ms != runs ||
-        batch->n_allowed != runs || batch->n_waits_ms != runs || batch->n_unit_counts != runs ||
-        !is_time(batch->written_ms))
-        return false;
-    for (size_t i = 0; i < runs; i++)
-        if (!batch->sizes[i] || !is_unit_count(batch->unit_counts[i]) ||
-            !is_time(batch->times_ms[i]))
-            return false;
-    for (size_t i = 0; i < batch->n_totals; i++) {
-        const Journal__Total *total = batch->totals[i];
-        if (!is_unit_count(total->n_units) || total->n_charged != total->n_units ||
-            total->n_refusals != total->n_refused_keys || !is_time(total->minute_ms))
-            return false;
-    }
-    for (size_t i = 0; i < batch->n_events; i++)
-        if (!event_is_consistent(batch->events[i]))
-            return false;
-    return batch->n_costs == sum(batch->unit_counts, runs) &&
-           batch->n_label_lengths == RUN_LABELS * runs + batch->n_costs &&
-           batch->labels.len == sum(batch->label_lengths, batch->n_label_lengths) &&
-           batch->n_detail_lengths == DECISION_DETAILS * sum(batch->sizes, runs) &&
-           batch->details.len == sum(batch->detail_lengths, batch->n_detail_lengths);
-}
-
-Journal__Batch *batch_decode(struct str payload)
-{
-    Journal__Batch *batch =
-        journal__batch__unpack(NULL, payload.len, (const uint8_t *)payload.data);
-    if (!batch || batch->version > BATCH_VERSION ||
-        (batch->version == BATCH_VERSION && is_consistent(batch)))
-        return batch;
-    journal__batch__free_unpacked(batch, NULL);
-    return NULL;
-}
-
-static struct str take_text(ProtobufCBinaryData texts, size_t *at, size_t len)
-{
-    struct str text = {str_skip(from_bytes(texts), *at).data, len};
-    *at += len;
-    return text;
-}
-
-static struct str take_label(struct batch_reader *reader)
-{
-    const Journal__Batch *batch = reader->batch;
-    return take_text(batch->labels, &reader->label_at, batch->label_lengths[reader->label++]);
-}
-
-static struct str take_detail(struct batch_reader *reader)
-{
-    const Journal__Batch *batch = reader->batch;
-    return take_text(batch->details, &reader->detail_at, batch->detail_lengths[reader->detail++]);
-}
-
-uint32_t batch_reader_next_run(struct batch_reader *reader)
-{
-    assert(reader->left == 0);
-    const Journal__Batch *batch = reader->batch;
-    if (reader->run == batch->n_sizes)
-        return 0;
-    size_t run = reader->run++;
-    struct record *record = &reader->record;
-    record->id = memcpy(reader->id, batch->first_ids.data + run * RECORD_ID_SIZE, RECORD_ID_SIZE);
-    record->at_ms = batch->times_ms[run];
-    record->allowed = batch->allowed[run];
-    record->waited_ms = batch->waits_ms[run];
-    record->labels.client = take_label(reader);
-    record->labels.caller = take_label(reader);
-    record->labels.source = take_label(reader);
-    record->reason = take_label(reader);
-    record->labels.units = reader->units;
-    record->labels.unit_count = batch->unit_counts[run];
-    for (size_t i = 0; i < record->labels.unit_count; i++)
-        reader->units[i] = take_label(reader);
-    record->costs = batch->costs + reader->cost;
-    reader->cost += record->labels.unit_count;
-    reader->left = batch->sizes[run];
-    return reader->left;
-}
-
-void batch_reader_next_decision(struct batch_reader *reader)
-{
-    assert(reader->left > 0);
-    if (reader->left-- < reader->batch->sizes[reader->run - 1])
-        increment(reader->id);
-    reader->record.key = take_detail(reader);
-    reader->record.request_id = take_detail(reader);
-}
-
-void batch_read_totals(const Journal__Batch *batch, struct tally *tally)
-{
-    for (size_t i = 0; i < batch->n_totals; i++) {
-        const Journal__Total *message = batch->totals[i];
-        struct str units[RECORD_UNITS_MAX];
-        for (size_t j = 0; j < message->n_units; j++)
-            units[j] = from_bytes(message->units[j]);
-        struct labels labels = {from_bytes(message->client), from_bytes(message->caller),
-                                from_bytes(message->source), units, message->n_units};
-        struct total *total = tally_get(tally, &labels, message->minute_ms);
-        total->allowed += message->allowed;
-        total->denied += message->denied;
-        total_charge(total, message->charged, 1);
-        for (size_t j = 0; j < message->n_refusals; j++)
-            tally_refuse_key(tally, total, from_bytes(message->refused_keys[j]),
-                             message->refusals[j]);
-    }
 }

@@ -1,4 +1,4 @@
-#include "audit/syncer.h"
+#include "audit/worker/syncer.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -6,7 +6,7 @@
 #include <unistd.h>
 #include <uv.h>
 
-#include "audit/segment.h"
+#include "audit/journal/segment.h"
 #include "base/log.h"
 #include "base/mem.h"
 
