@@ -217,7 +217,7 @@ void counter_refund(struct counter *counter, const struct timing *timing, int64_
     size_t i = 0;
     if (timing->drain) {
         struct slice bucket = pour(counter, timing, now_ms);
-        if (!bucket.amount || bucket.stamp_ms > stamp_ms)
+        if (!bucket.amount)
             return;
         slices[0] = bucket;
         counter->count = 1;

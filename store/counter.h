@@ -74,7 +74,8 @@ void counter_clear(struct counter *counter);
 uint64_t counter_held(const struct counter *counter, const struct timing *timing, int64_t now_ms);
 void counter_charge(struct counter *counter, const struct timing *timing, int64_t now_ms,
                     uint64_t amount);
-/* Takes back up to `amount` of what was charged at `stamp_ms`, and nothing of a later slice. */
+/* Takes back up to `amount` of what was charged at `stamp_ms`, and nothing of a later slice. A
+ * bucket has only one, so there the caller must cut `amount` first (engine/lows.h). */
 void counter_refund(struct counter *counter, const struct timing *timing, int64_t now_ms,
                     int64_t stamp_ms, uint64_t amount);
 /* A wait after which at most `target` counts. It is the shortest, except for slices that were

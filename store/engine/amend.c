@@ -5,16 +5,19 @@
  * is the one that was charged; its memo of tickets makes that happen once. Forgetting is safe:
  * without a memo, nothing is given back.
  *
- *     errand     renews[1] fail_closed[1] epoch[8] charged[6] leased[6] at[6] lease[6] life[6]
- *                costs (a run of 6-byte amounts) changes
- *     changes    count[1], and for each counter: timing is_lease[1] taken[6] added[6]
+ *     errand     renews[1] fail_closed[1] unpaid[1] epoch[8] charged[6] leased[6] at[6] lease[6]
+ *                life[6] costs (a run of 6-byte amounts) changes
+ *     changes    count[1], and for each counter: timing is_lease[1] held[6] taken[6] added[6]
  *     reply      result[1] leased[6] costs (a run), then each counter (a run)
- *     memo       'L' leased[6], for one charged to this node's count; or 'S' costs */
+ *     memo       'L' leased[6], for one charged to this node's count; or 'S' costs; or under a
+ *                hash of its name, a bucket's lows */
 #include "base/mem.h"
+#include "store/engine/lows.h"
 #include "store/engine/visit.h"
 
 struct change {
     struct charge charge;
+    uint64_t held; /* by the counter, just after the charge */
     uint64_t taken, added;
 };
 
@@ -26,7 +29,8 @@ struct amending {
     struct ticket ticket;
     struct buf bytes; /* that the ticket borrows */
     struct lane *lane;
-    int64_t at_ms; /* when it was asked for, on Redis's clock */
+    int64_t at_ms;     /* when it was asked for, on Redis's clock */
+    bool charged_here; /* to this node's own count */
     size_t change_count;
     struct change changes[POLICY_LIMITS_MAX];
 };
@@ -58,6 +62,24 @@ static void remember_lease(struct engine *engine, const struct client *client, c
     remember(engine, client, id, 'L', &(uint64_t){(uint64_t)engine_now_ms(engine)}, 1);
 }
 
+static struct timing own_timing(const struct engine *engine, const struct client *client,
+                                const struct charge *charge, bool local)
+{
+    return meter_timing(charge->tally->meter, decide_share(engine, client, charge, local).drain);
+}
+
+static uint64_t held_after(const struct engine *engine, const struct check *check,
+                           const struct charge *charge, enum source source, int64_t redis_ms)
+{
+    const struct tally *tally = charge->tally;
+    if (source == SOURCE_SHARED) {
+        struct timing timing = meter_timing(tally->meter, charge->drain);
+        return counter_held(&tally->mirror->seen, &timing, redis_ms);
+    }
+    struct timing timing = own_timing(engine, check->client, charge, !check->lane);
+    return counter_held(&tally->own, &timing, engine_now_ms(engine));
+}
+
 struct str amend_issue(struct engine *engine, const struct check *check,
                        const struct decision *decision, int64_t redis_ms)
 {
@@ -81,8 +103,12 @@ struct str amend_issue(struct engine *engine, const struct check *check,
         ticket.costs[i] = (struct check_cost){client->units[i], check->costs[i]};
     for (size_t i = 0; i < ticket.charge_count; i++) {
         const struct charge *charge = &check->charges[i];
-        ticket.charges[i] = (struct ticket_charge){charge->limit->name, tally_key(charge->tally),
-                                                   charge->drain ? charge->drain : charge->size};
+        ticket.charges[i] = (struct ticket_charge){
+            .limit = charge->limit->name,
+            .key = tally_key(charge->tally),
+            .size = charge->drain ? charge->drain : charge->size,
+            .held = held_after(engine, check, charge, decision->source, redis_ms),
+        };
     }
     if (decision->source == SOURCE_FALLBACK || decision->source == SOURCE_LOCAL)
         remember_lease(engine, client, ticket.id);
@@ -90,14 +116,34 @@ struct str amend_issue(struct engine *engine, const struct check *check,
     return buf_str(&engine->ticket_text);
 }
 
+/* The memo forgets the oldest first, so no ticket outlasts there the lows that bound its refund. */
+static uint64_t refund_from_own_bucket(struct engine *engine, const struct timing *timing,
+                                       const struct change *change, int64_t stamp_ms)
+{
+    const struct tally *tally = change->charge.tally;
+    const uint64_t name[] = {tally->meter->salt,
+                             hash_keyed(&engine->host.secret, tally_key(tally))};
+    const uint8_t *id = (const uint8_t *)name;
+    int64_t now_ms = engine_now_ms(engine);
+    struct buf lows = {0};
+    uint64_t refund = lows_refund(
+        memo_get(&engine->tickets, id, now_ms), timing, (struct slice){stamp_ms, change->held},
+        (struct slice){now_ms, counter_held(&tally->own, timing, now_ms)}, change->taken, &lows);
+    if (refund)
+        memo_put(&engine->tickets, id, buf_str(&lows), now_ms, timing->hold_ms);
+    buf_free(&lows);
+    return refund;
+}
+
 /* Changes this node's own count, of which `change` was charged at `stamp_ms`. */
 static void change_here(struct engine *engine, const struct client *client, bool local,
                         const struct change *change, int64_t stamp_ms)
 {
     struct tally *tally = change->charge.tally;
-    uint64_t drain = decide_share(engine, client, &change->charge, local).drain;
-    struct timing timing = meter_timing(tally->meter, drain);
-    counter_refund(&tally->own, &timing, engine_now_ms(engine), stamp_ms, change->taken);
+    struct timing timing = own_timing(engine, client, &change->charge, local);
+    uint64_t taken =
+        timing.drain ? refund_from_own_bucket(engine, &timing, change, stamp_ms) : change->taken;
+    counter_refund(&tally->own, &timing, engine_now_ms(engine), stamp_ms, taken);
     counter_charge(&tally->own, &timing, engine_now_ms(engine), change->added);
     table_recount(&engine->table, tally);
     ledger_note(engine, tally, true);
@@ -110,6 +156,7 @@ static void add_changes(struct lane *lane, struct errand *errand, const struct c
     for (const struct change *change = changes; change < changes + count; change++) {
         errand_add_counter(lane, errand, change->charge.tally, change->charge.drain);
         bytes_add(&errand->argument, 1, change->charge.limit->rule.concurrent);
+        bytes_add(&errand->argument, COUNTER_FIELD_SIZE, change->held);
         bytes_add(&errand->argument, COUNTER_FIELD_SIZE, change->taken);
         bytes_add(&errand->argument, COUNTER_FIELD_SIZE, change->added);
     }
@@ -118,7 +165,7 @@ static void add_changes(struct lane *lane, struct errand *errand, const struct c
 void amend_counter(struct engine *engine, const struct client *client, struct lane *lane,
                    const struct charge *charge, uint64_t taken, uint64_t added)
 {
-    const struct change change = {*charge, taken, added};
+    const struct change change = {*charge, COUNTER_AMOUNT_MAX, taken, added};
     if (!lane || lane->link.breaker_open) {
         change_here(engine, client, !lane, &change, engine_now_ms(engine));
         return;
@@ -225,6 +272,7 @@ static void send_to_redis(struct engine *engine, struct amending *amending, bool
     struct buf *out = &errand->argument;
     bytes_add(out, 1, amendment->renew);
     bytes_add(out, 1, client->fail_closed);
+    bytes_add(out, 1, ticket->source == SOURCE_FALLBACK && !amending->charged_here);
     bytes_add(out, 8, ticket->epoch);
     for (size_t i = 0; i < COUNT_OF(times); i++)
         bytes_add(out, COUNTER_FIELD_SIZE, (uint64_t)times[i]);
@@ -242,8 +290,8 @@ static void plan_changes(struct engine *engine, struct amending *amending)
     struct amendment *amendment = &amending->amendment;
     const struct ticket *ticket = &amending->ticket;
     for (size_t i = 0; i < ticket->charge_count; i++) {
-        const struct ticket_charge *held = &ticket->charges[i];
-        const struct limit *limit = client_limit(amendment->client, held->limit);
+        const struct ticket_charge *charged = &ticket->charges[i];
+        const struct limit *limit = client_limit(amendment->client, charged->limit);
         if (!limit)
             continue;
         uint64_t reserved = amendment->reserved[limit->unit];
@@ -257,7 +305,9 @@ static void plan_changes(struct engine *engine, struct amending *amending)
         }
         if (!change.taken && !change.added)
             continue;
-        const struct check_charge term = {.limit = limit, .size = held->size, .key = held->key};
+        const struct check_charge term = {
+            .limit = limit, .size = charged->size, .key = charged->key};
+        change.held = charged->held;
         change.charge = intake_charge(engine, amendment->client, amending->lane, &term);
         amending->changes[amending->change_count++] = change;
     }
@@ -276,7 +326,7 @@ static void proceed(struct engine *engine, struct amending *amending)
         return;
     }
     int64_t leased_ms = (int64_t)bytes_read(&memo, COUNTER_FIELD_SIZE);
-    bool charged_here = kind == 'L';
+    bool charged_here = amending->charged_here = kind == 'L';
     bool lapsed = amendment->renew && leased_ms + amendment->lease_ms <= engine_now_ms(engine);
     bool counts_here = !amending->lane || amending->lane->link.breaker_open;
 

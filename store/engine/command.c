@@ -54,6 +54,13 @@ void name_base(const struct lane *lane, const struct tally *tally, struct buf *o
     name_tally(tally, out);
 }
 
+void name_lows(const struct lane *lane, const struct tally *tally, struct buf *out)
+{
+    name_slot(lane, tally->meter->tag, out);
+    buf_add(out, STR("lows"));
+    name_tally(tally, out);
+}
+
 void name_receipt(const struct lane *lane, const struct tally *tally, struct buf *out)
 {
     name_slot(lane, tally->meter->tag, out);

@@ -34,6 +34,11 @@ void errand_add_counter(struct lane *lane, struct errand *errand, struct tally *
     name_counter(lane, tally, &errand->keys);
     bytes_end_run(&errand->keys, start);
     struct timing timing = meter_timing(tally->meter, drain);
+    if (timing.drain) {
+        start = bytes_begin_run(&errand->keys);
+        name_lows(lane, tally, &errand->keys);
+        bytes_end_run(&errand->keys, start);
+    }
     timing_encode(&timing, &errand->argument);
     errand->tallies[errand->tally_count++] = tally;
     tally->mirror->pins++;

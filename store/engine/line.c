@@ -25,8 +25,9 @@ struct line {
     uint64_t room[POLICY_UNITS_MAX];  /* that the last attempt left */
 
     /* The last refusal. */
-    bool refused; /* in this round of attempts */
-    int64_t ready_us, poll_us;
+    bool refused;     /* in this round of attempts */
+    int64_t ready_us; /* when it said that there would be room */
+    int64_t retry_us;
     bool hopeful;
     enum source source;
     enum reason reason;
@@ -34,6 +35,7 @@ struct line {
     int64_t standing_at_us;
     const struct client *client; /* keeps the standing's limit alive */
 
+    bool is_keyed;
     size_t ramp_left;
     int64_t ramp_gap_us;
 
@@ -71,7 +73,7 @@ static void carry_on(struct engine *engine, struct line *line)
     if (line->busy)
         return;
     if (line->count) {
-        int64_t due_us = line->refused     ? MIN(line->ready_us, line->poll_us)
+        int64_t due_us = line->refused     ? line->retry_us
                          : line->ramp_left ? engine->now_us + line->ramp_gap_us
                                            : engine->now_us;
         alarm_set(&engine->alarms, &line->alarm, due_us);
@@ -193,6 +195,7 @@ static struct line *find_or_make(struct engine *engine, const struct client *cli
         return line;
     line = mem_alloc(sizeof *line + name.len);
     line->alarm.ring = release;
+    line->is_keyed = per.len > 0;
     list_init(&line->visits);
     line->client = client_retain(client);
     line->name = (struct str){memcpy(line->name_bytes, name.data, name.len), name.len};
@@ -292,24 +295,39 @@ static void note_refusal(struct engine *engine, struct line *line, const struct 
     line->ready_us = engine->now_us + decision->retry_after_ms * US_PER_MS;
     int64_t poll_us = (int64_t)(hopeful ? HOPEFUL_POLL_MS : POLL_MS) * US_PER_MS;
     int64_t crowd_us = (int64_t)engine->visits.lines.count * POLL_US_PER_LINE;
-    line->poll_us = engine->now_us + MAX(poll_us, crowd_us);
-    if (decision->reason == REASON_PAUSED)
-        line->poll_us = line->ready_us; /* nothing shortens a pause */
+    line->retry_us = MIN(line->ready_us, engine->now_us + MAX(poll_us, crowd_us));
+    if (decision->reason != REASON_PAUSED)
+        return;
+    /* Nothing shortens a pause. After the whole client's, its keys' lines must not go as one. */
+    line->retry_us = line->ready_us;
+    if (line->is_keyed && pause_left_ms(engine, check->client->name, STR("")))
+        line->retry_us += (int64_t)rng_below(&engine->rng, (uint64_t)RAMP_MS * US_PER_MS);
 }
 
-/* The line for whatever refused the check. */
+static struct line *line_of_charge(struct engine *engine, const struct check *check, size_t index)
+{
+    const struct charge *charge = &check->charges[index];
+    return find_or_make(engine, check->client, charge->limit->per, tally_key(charge->tally));
+}
+
+/* The line for whatever refused the check. If that stops all of the client's checks, it stays with
+ * those that it must not pass afterwards. */
 static struct line *line_for(struct engine *engine, const struct check *check,
-                             const struct decision *decision)
+                             const struct decision *decision, struct line *old)
 {
     const struct client *client = check->client;
-    if (decision->standing_count) {
-        const struct charge *charge = &check->charges[decision->tightest];
-        return find_or_make(engine, client, charge->limit->per, tally_key(charge->tally));
-    }
+    if (decision->standing_count)
+        return line_of_charge(engine, check, decision->tightest);
     int64_t client_pause_ms = pause_left_ms(engine, client->name, STR(""));
     if (decision->reason == REASON_PAUSED && client_pause_ms < decision->retry_after_ms)
         return find_or_make(engine, client, STR("key"), check->key);
-    return find_or_make(engine, client, STR(""), STR(""));
+    if (old)
+        return old;
+    bool is_divided = check->charge_count > 0;
+    for (size_t i = 0; i < check->charge_count; i++)
+        is_divided &= check->charges[i].limit->per.len > 0;
+    return is_divided ? line_of_charge(engine, check, 0)
+                      : find_or_make(engine, client, STR(""), STR(""));
 }
 
 bool line_hear(struct engine *engine, const struct check *check, const struct decision *decision)
@@ -324,7 +342,7 @@ bool line_hear(struct engine *engine, const struct check *check, const struct de
     int64_t ready_us = engine->now_us + (hopeful ? 1 : decision->retry_after_ms * US_PER_MS);
     bool waits = decision->retry_after_ms && ready_us <= visit->wait_until_us && !visit->cancelled;
     if (waits) {
-        struct line *line = line_for(engine, check, decision);
+        struct line *line = line_for(engine, check, decision, old);
         if (!line->refused)
             note_refusal(engine, line, check, decision, hopeful);
         put_in(engine, line, visit);
@@ -356,7 +374,7 @@ void line_leave(struct engine *engine, struct visit *visit)
     if (!line)
         return;
     if (&visit->in_line == line->visits.next && line->reason != REASON_PAUSED)
-        line->poll_us = engine->now_us; /* the next may need less */
+        line->retry_us = engine->now_us; /* the next may need less */
     take_out(line, visit);
     visit->line = NULL;
     carry_on(engine, line);
@@ -367,7 +385,7 @@ void line_wake(struct engine *engine, const struct client *client, const struct 
 {
     struct line *line = find(engine, client->name, limit->per, key);
     if (line && line->reason != REASON_PAUSED) {
-        line->poll_us = engine->now_us;
+        line->retry_us = engine->now_us;
         carry_on(engine, line);
     }
 }

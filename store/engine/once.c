@@ -49,8 +49,7 @@ void once_init(struct engine *engine, struct visit *visit, const struct check_te
     visit->lane =
         intake_lane(engine, visit->client, terms->charge_count ? terms->charges[0].key : STR(""));
     visit->claim_until_us = MAX(visit->wait_until_us, engine->now_us + engine_timeout_us(engine));
-    if (request->deadline_ms)
-        visit->claim_until_us = MIN(visit->claim_until_us, request->deadline_ms * US_PER_MS);
+    visit->claim_until_us = MIN(visit->claim_until_us, request->deadline_ms * US_PER_MS);
 }
 
 static void begin_value(struct buf *value, char kind, const struct visit *visit)
@@ -154,11 +153,6 @@ static void on_claim_answered(struct lane *lane, struct errand *errand, const st
         visit_fail(lane->engine, visit, FAULT_IN_PROGRESS);
         return;
     }
-    /* The claim and the check share one timeout. */
-    struct check_request *request = &visit->request;
-    int64_t deadline_ms = errand->deadline_us / US_PER_MS;
-    if (!request->wait_ms && (!request->deadline_ms || deadline_ms < request->deadline_ms))
-        request->deadline_ms = deadline_ms;
     visit->once = ONCE_CLAIMED;
     alarm_set(&lane->engine->alarms, &visit->alarm, 0);
 }

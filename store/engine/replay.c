@@ -116,7 +116,7 @@ static bool load_errand(struct engine *engine, struct bytes_reader *reader)
     struct str argument = bytes_read_run(reader);
     struct bytes_reader names = {keys, false};
     for (size_t count = 0; names.rest.len && !names.failed; count++)
-        names.failed = !bytes_read_run(&names).len || count > POLICY_LIMITS_MAX;
+        names.failed = !bytes_read_run(&names).len || count > 2 * (size_t)POLICY_LIMITS_MAX;
     if (!argument.len || names.failed)
         return false;
 

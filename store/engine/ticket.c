@@ -62,6 +62,7 @@ void ticket_write(const struct ticket *ticket, const struct ticket_keys *keys, s
         bytes_add_run(&bytes, ticket->charges[i].limit);
         bytes_add_run(&bytes, ticket->charges[i].key);
         bytes_add(&bytes, COUNTER_FIELD_SIZE, ticket->charges[i].size);
+        bytes_add(&bytes, COUNTER_FIELD_SIZE, ticket->charges[i].held);
     }
     char signature[SIGNATURE_SIZE];
     sign(signature, buf_str(&bytes), (keys->given.count ? keys->given : keys->agreed).keys[0]);
@@ -113,6 +114,7 @@ static bool read_fields(struct ticket *ticket, struct bytes_reader *reader)
         ticket->charges[i].limit = bytes_read_run(reader);
         ticket->charges[i].key = bytes_read_run(reader);
         ticket->charges[i].size = bytes_read(reader, COUNTER_FIELD_SIZE);
+        ticket->charges[i].held = bytes_read(reader, COUNTER_FIELD_SIZE);
     }
     return !reader->failed && ticket->source < SOURCE_COUNT;
 }

@@ -3,7 +3,7 @@
  *
  *     version[1] id[16] source[1] epoch[8] decided[6] charged[6] leased[6] expires[6]
  *     client key caller (runs), count[1] of (unit (a run) cost[6]),
- *     count[1] of (limit (a run) key (a run) size[6]), and a keyed BLAKE2b[16] of all that
+ *     count[1] of (limit (a run) key (a run) size[6] held[6]), and a keyed BLAKE2b[16] of all that
  */
 #pragma once
 
@@ -36,6 +36,7 @@ struct ticket {
     struct ticket_charge {
         struct str limit, key;
         uint64_t size;
+        uint64_t held; /* by the counter that was charged, just afterwards */
     } charges[POLICY_LIMITS_MAX];
 };
 

@@ -103,8 +103,11 @@ void visit_start(struct engine *engine, const struct client *client,
     memcpy(visit->costs, terms->costs, client->unit_count * sizeof *visit->costs);
     visit->arrived_us = engine->now_us;
     visit->wait_until_us = engine->now_us + (visits->stopped ? 0 : request->wait_ms * US_PER_MS);
-    if (request->deadline_ms)
-        visit->wait_until_us = MIN(visit->wait_until_us, request->deadline_ms * US_PER_MS);
+    /* Its claim and its last attempt share one timeout, beyond the wait. */
+    int64_t deadline_ms = (visit->wait_until_us + engine_timeout_us(engine) - 1) / US_PER_MS + 1;
+    if (!request->deadline_ms || deadline_ms < request->deadline_ms)
+        visit->request.deadline_ms = deadline_ms;
+    visit->wait_until_us = MIN(visit->wait_until_us, visit->request.deadline_ms * US_PER_MS);
     visit->alarm.ring = take_step;
     list_init(&visit->in_line);
     if (request->idempotency_key.len)

@@ -20,20 +20,27 @@ local function outlast(timing, stored)
   end
 end
 
--- Reads an errand's counters, and applies its changes to them if `applies`. What is taken back was
--- charged at `charged`, or at `leased` for a lease; what is added is charged at `at`.
-local function change_counters(applies, takes, charged, leased, at)
+-- Reads an errand's counters, and if `applies`, changes them: it takes back what was charged at
+-- `charged`, or for a lease at `leased`, unless that is false; and it adds a charge at `at`.
+local function change_counters(applies, charged, leased, at)
   local stored, count = ''
   count, position = parse('<B', request, position)
   for _ = 1, count do
     local key, timing = next_key(), read_timing()
-    local is_lease, taken, added
-    is_lease, taken, added, position = parse('<BI6I6', request, position)
+    local lows_key = timing.drain and next_key()
+    local is_lease, held, taken, added
+    is_lease, held, taken, added, position = parse('<BI6I6I6', request, position)
     local value = counter_or_nil(call('MGET', key)[1])
     if applies then
       outlast(timing, value)
       local slices = load(timing, value)
-      refund(timing, slices, is_lease == 1 and leased or charged, takes and taken or 0)
+      local since = ({charged, leased})[is_lease + 1]
+      if since and lows_key then
+        taken = refundable(lows_key, timing, since, held, value and open(timing, value) or 0, taken)
+      end
+      if since then
+        refund(timing, slices, since, taken)
+      end
       add(timing, slices, at, added)
       value = save(key, timing, slices)
     end
@@ -43,14 +50,14 @@ local function change_counters(applies, takes, charged, leased, at)
 end
 
 local function give_back()
-  return change_counters(true, true, now, now, now)
+  return change_counters(true, now, now, now)
 end
 
 -- Settles or renews a ticket. Its receipt is 'S' and the costs, or 'R' and the lease's new stamp.
 local function amend()
-  local renews, guarded, epoch, charged, leased, at, lease, life, costs
-  renews, guarded, epoch, charged, leased, at, lease, life, costs, position =
-    parse('<BBc8I6I6I6I6I6Hc0', request, position)
+  local renews, guarded, unpaid, epoch, charged, leased, at, lease, life, costs
+  renews, guarded, unpaid, epoch, charged, leased, at, lease, life, costs, position =
+    parse('<BBBc8I6I6I6I6I6Hc0', request, position)
   at = math.min(at, now)
 
   local receipt_key = next_key()
@@ -71,7 +78,11 @@ local function amend()
   end
   -- An earlier epoch's receipt may be lost, and a fail-closed client cannot risk a second refund.
   local takes = guarded == 0 or epoch == known_epoch
-  local stored = change_counters(applies, takes, charged, leased, at)
+  -- Refunding a charge that is still another node's debt would take from other calls. A renewed
+  -- lease is here in any case.
+  local has_charge, has_lease = unpaid == 0, unpaid == 0 or receipt ~= ''
+  local stored = change_counters(
+    applies, takes and has_charge and charged, takes and has_lease and leased, at)
   return pack('<BI6', result, math.max(at, leased)) .. run_of(costs) .. stored
 end
 

@@ -70,7 +70,7 @@ end
 -- The twin of counter_refund().
 local function refund(timing, slices, stamp, amount)
   local slice = slices[timing.drain and 0 or stretch_start(timing, stamp)]
-  if slice and not (timing.drain and slice[1] > stamp) then
+  if slice then
     slice[2] = math.max(slice[2] - amount, 0)
   end
 end

@@ -413,7 +413,7 @@ def test_without_postgres_live_usage_stays_and_trends_come_back(nodes, postgres,
 
     node.write_policies("clients: [")
     browser.click("Cluster")
-    browser.wait_text("n1 cannot load its policy file.*policies.yaml:")
+    browser.wait_text("n1 cannot load a file of policies.*policies.yaml:")
     browser.click("History", within="//header")
     browser.wait_text("The history cannot be shown")
     postgres.start()

@@ -132,7 +132,7 @@ const CHECKS = [
   fault("warning", ({ audit }) => (audit.damaged_files ? "see its log" : null),
     "has found damage in its audit journal"),
   fault("warning", ({ policies }) => policies.file?.error,
-    "cannot load its policy file, and keeps the last good one"),
+    "cannot load a file of policies, and keeps the last good one"),
   fault("warning", ({ policies }) => names(Object.keys(policies.postgres?.refused ?? {})),
     "cannot apply some stored policies"),
   fault("warning", ({ table }) => table.ledger_error,

@@ -1,4 +1,5 @@
 /* Reserving and settling, leases, and idempotency keys. */
+#include "base/rng.h"
 #include "tests/unit/store/rig.h"
 
 #define TOKENS "{name: tpm, limit: 1000, window: 1m, unit: tokens, algorithm: strict}"
@@ -94,6 +95,64 @@ TEST(a_refund_never_credits_a_later_window)
         rig_amend(n1, late.ticket, 250);
         assert_int_equal(remaining(n1), 750);
     }
+}
+
+#define BUCKET "{limit: 1000, window: 100s, unit: tokens, algorithm: bucket}"
+
+TEST(a_bucket_refunds_only_what_has_not_drained_of_the_charge)
+{
+    static const char *const options[] = {"", "counting: local,"};
+    for (size_t i = 0; i < COUNT_OF(options); i++) {
+        rig_reset(NULL);
+        rig_set_policies("c: {%s limits: [" BUCKET "]}", options[i]);
+        rig_start_cluster(1);
+        struct rig_answer first = reserve(n1, 500);
+        struct rig_answer second = reserve(n1, 500);
+        rig_amend(n1, first.ticket, 0);
+        rig_run(45000); /* which leaves 50 of the second */
+        struct rig_answer third = reserve(n1, 600);
+        struct rig_answer fourth = reserve(n1, 300);
+        rig_amend(n1, fourth.ticket, 0);
+        rig_amend(n1, second.ticket, 0);
+        assert_int_equal(remaining(n1), 400);
+        rig_amend(n1, third.ticket, 100);
+        assert_int_equal(remaining(n1), 900);
+    }
+}
+
+TEST(lua_and_c_refund_a_busy_bucket_alike_and_nearly_in_full)
+{
+    enum { CALLS = 600, AT_ONCE = 20 };
+    static const char *const options[] = {"", "counting: local,"};
+    static uint64_t left[COUNT_OF(options)][CALLS];
+    for (size_t i = 0; i < COUNT_OF(options); i++) {
+        rig_reset(NULL);
+        rig_set_policies("c: {%s limits: [" BUCKET "]}", options[i]);
+        rig_start_cluster(1);
+        struct rng rng = {7};
+        struct rig_answer calls[AT_ONCE];
+        for (size_t call = 0; call < CALLS; call++) {
+            struct rig_answer *answer = &calls[call < AT_ONCE ? call : rng_below(&rng, AT_ONCE)];
+            if (call >= AT_ONCE)
+                rig_amend(n1, answer->ticket, 2);
+            rig_run((int64_t)rng_below(&rng, 500));
+            *answer = reserve(n1, 20);
+            assert_true(answer->allowed); /* eight a second are spent, but eighty reserved */
+            left[i][call] = answer->remaining;
+        }
+    }
+    assert_memory_equal(left[0], left[1], sizeof left[0]);
+}
+
+TEST(no_refund_comes_out_of_other_calls_while_the_charge_is_still_owed)
+{
+    start("", TOKENS);
+    n2->path = RIG_REFUSED;
+    rig_run(2000);
+    struct rig_answer owed = reserve(n2, 200);
+    reserve(n1, 700);
+    assert_int_equal(rig_amend(n1, owed.ticket, 0), AMEND_APPLIED);
+    assert_int_equal(remaining(n1), 300);
 }
 
 TEST(an_overrun_becomes_debt)
@@ -265,6 +324,9 @@ int main(void)
         RIG_TEST(a_ticket_settles_on_any_node_and_only_once),
         RIG_TEST(a_ticket_with_any_character_changed_is_refused),
         RIG_TEST(a_refund_never_credits_a_later_window),
+        RIG_TEST(a_bucket_refunds_only_what_has_not_drained_of_the_charge),
+        RIG_TEST(lua_and_c_refund_a_busy_bucket_alike_and_nearly_in_full),
+        RIG_TEST(no_refund_comes_out_of_other_calls_while_the_charge_is_still_owed),
         RIG_TEST(an_overrun_becomes_debt),
         RIG_TEST(settling_in_an_outage_frees_the_share_and_reaches_redis_once_through_a_crash),
         RIG_TEST(a_fail_closed_client_gets_no_second_refund_after_a_loss),

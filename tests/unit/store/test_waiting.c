@@ -233,6 +233,23 @@ TEST(waiters_are_let_go_gradually_after_a_pause)
     }
 }
 
+TEST(waiters_for_different_keys_are_let_go_gradually_too)
+{
+    start("", "{limit: 1000, window: 1s, per: key}");
+    static struct rig_answer answers[100];
+    pause_client(n2, "", 2000);
+    for (size_t i = 0; i < COUNT_OF(answers); i++)
+        wait_for((char[]){(char)('0' + i / 10), (char)('0' + i % 10), 0}, 1, 5000, &answers[i]);
+    size_t allowed[2] = {0};
+    for (size_t half = 0; half < 2; half++) {
+        rig_run(half ? 501 : 2500);
+        for (size_t i = 0; i < COUNT_OF(answers); i++)
+            allowed[half] += answers[i].allowed;
+    }
+    assert_in_range(allowed[0], 25, 75);
+    assert_int_equal(allowed[1], COUNT_OF(answers));
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -248,6 +265,7 @@ int main(void)
         RIG_TEST(the_very_next_check_on_another_node_obeys_a_pause),
         RIG_TEST(a_pause_outlasts_an_outage_a_crash_and_a_loss_but_not_the_cap),
         RIG_TEST(waiters_are_let_go_gradually_after_a_pause),
+        RIG_TEST(waiters_for_different_keys_are_let_go_gradually_too),
     };
     return cmocka_run_group_tests(tests, rig_group_setup, rig_group_teardown);
 }
