@@ -177,7 +177,8 @@ static void charge_call(struct provider *provider, const struct outcall *call,
     struct view view = {NODES_MAX, .shared = true};
     view.refill = limit->rule.algorithm == ALGORITHM_BUCKET ? charge->size : 0;
     if (call->source == SOURCE_SHARED) {
-        view.fallback = judge_expects_all_paid(provider->judge, call->began_ms);
+        /* A bucket's debt drains by itself, beside what Redis holds, until it is paid. */
+        view.fallback = !view.refill && judge_expects_all_paid(provider->judge, call->began_ms);
     } else {
         const struct client *client = flow_of(provider, call)->client;
         size = judge_lone_share(provider->judge, call->node, client, limit, size, now_ms);

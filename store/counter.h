@@ -75,7 +75,7 @@ uint64_t counter_held(const struct counter *counter, const struct timing *timing
 void counter_charge(struct counter *counter, const struct timing *timing, int64_t now_ms,
                     uint64_t amount);
 /* Takes back up to `amount` of what was charged at `stamp_ms`, and nothing of a later slice. A
- * bucket has only one, so there the caller must cut `amount` first (engine/lows.h). */
+ * bucket has only one, so there the caller must cut `amount` first (engine/refunds.h). */
 void counter_refund(struct counter *counter, const struct timing *timing, int64_t now_ms,
                     int64_t stamp_ms, uint64_t amount);
 /* A wait after which at most `target` counts. It is the shortest, except for slices that were

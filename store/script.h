@@ -21,7 +21,7 @@
  *     CLUSTER:v1:pauses                      the latest pauses, a list
  *     CLUSTER:v1:{T}:CLIENT:LIMIT:KEY        a counter, as counter.h stores it
  *     CLUSTER:v1:{T}baseE:CLIENT:LIMIT:KEY   what was restored to it in epoch E; lasts a minute
- *     CLUSTER:v1:{T}lows:CLIENT:LIMIT:KEY    a bucket's levels after refunds (engine/lows.h)
+ *     CLUSTER:v1:{T}back:CLIENT:LIMIT:KEY    a bucket's log of refunds (engine/refunds.h)
  *     CLUSTER:v1:{T}paid:ID                  the receipt for a debt; deleted once acknowledged
  *     CLUSTER:v1:{T}ticket:ID                that a ticket was renewed or settled
  *     CLUSTER:v1:{T}once:DIGEST              the answer to an idempotency key */

@@ -10,9 +10,9 @@
  *     changes    count[1], and for each counter: timing is_lease[1] held[6] taken[6] added[6]
  *     reply      result[1] leased[6] costs (a run), then each counter (a run)
  *     memo       'L' leased[6], for one charged to this node's count; or 'S' costs; or under a
- *                hash of its name, a bucket's lows */
+ *                hash of its name, a bucket's log of refunds */
 #include "base/mem.h"
-#include "store/engine/lows.h"
+#include "store/engine/refunds.h"
 #include "store/engine/visit.h"
 
 struct change {
@@ -116,22 +116,21 @@ struct str amend_issue(struct engine *engine, const struct check *check,
     return buf_str(&engine->ticket_text);
 }
 
-/* The memo forgets the oldest first, so no ticket outlasts there the lows that bound its refund. */
-static uint64_t refund_from_own_bucket(struct engine *engine, const struct timing *timing,
-                                       const struct change *change, int64_t stamp_ms)
+/* The memo forgets the oldest first, so no ticket outlasts there the log that bounds its refund. */
+static uint64_t cut_own_refund(struct engine *engine, const struct timing *timing,
+                               const struct change *change, int64_t stamp_ms)
 {
     const struct tally *tally = change->charge.tally;
     const uint64_t name[] = {tally->meter->salt,
                              hash_keyed(&engine->host.secret, tally_key(tally))};
     const uint8_t *id = (const uint8_t *)name;
     int64_t now_ms = engine_now_ms(engine);
-    struct buf lows = {0};
-    uint64_t refund = lows_refund(
-        memo_get(&engine->tickets, id, now_ms), timing, (struct slice){stamp_ms, change->held},
-        (struct slice){now_ms, counter_held(&tally->own, timing, now_ms)}, change->taken, &lows);
+    struct buf log = {0};
+    uint64_t refund = refunds_cut(memo_get(&engine->tickets, id, now_ms), timing, now_ms,
+                                  (struct slice){stamp_ms, change->held}, change->taken, &log);
     if (refund)
-        memo_put(&engine->tickets, id, buf_str(&lows), now_ms, timing->hold_ms);
-    buf_free(&lows);
+        memo_put(&engine->tickets, id, buf_str(&log), now_ms, timing->hold_ms);
+    buf_free(&log);
     return refund;
 }
 
@@ -141,8 +140,9 @@ static void change_here(struct engine *engine, const struct client *client, bool
 {
     struct tally *tally = change->charge.tally;
     struct timing timing = own_timing(engine, client, &change->charge, local);
-    uint64_t taken =
-        timing.drain ? refund_from_own_bucket(engine, &timing, change, stamp_ms) : change->taken;
+    uint64_t taken = change->taken;
+    if (taken && timing.drain)
+        taken = cut_own_refund(engine, &timing, change, stamp_ms);
     counter_refund(&tally->own, &timing, engine_now_ms(engine), stamp_ms, taken);
     counter_charge(&tally->own, &timing, engine_now_ms(engine), change->added);
     table_recount(&engine->table, tally);

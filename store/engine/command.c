@@ -54,10 +54,10 @@ void name_base(const struct lane *lane, const struct tally *tally, struct buf *o
     name_tally(tally, out);
 }
 
-void name_lows(const struct lane *lane, const struct tally *tally, struct buf *out)
+void name_refunds(const struct lane *lane, const struct tally *tally, struct buf *out)
 {
     name_slot(lane, tally->meter->tag, out);
-    buf_add(out, STR("lows"));
+    buf_add(out, STR("back"));
     name_tally(tally, out);
 }
 

@@ -36,7 +36,7 @@ void errand_add_counter(struct lane *lane, struct errand *errand, struct tally *
     struct timing timing = meter_timing(tally->meter, drain);
     if (timing.drain) {
         start = bytes_begin_run(&errand->keys);
-        name_lows(lane, tally, &errand->keys);
+        name_refunds(lane, tally, &errand->keys);
         bytes_end_run(&errand->keys, start);
     }
     timing_encode(&timing, &errand->argument);

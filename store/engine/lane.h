@@ -153,7 +153,7 @@ struct script_call command_finish(struct command *command, enum script_operation
 void name_control(const struct lane *lane, struct str name, struct buf *out);
 void name_counter(const struct lane *lane, const struct tally *tally, struct buf *out);
 void name_base(const struct lane *lane, const struct tally *tally, struct buf *out);
-void name_lows(const struct lane *lane, const struct tally *tally, struct buf *out);
+void name_refunds(const struct lane *lane, const struct tally *tally, struct buf *out);
 void name_receipt(const struct lane *lane, const struct tally *tally, struct buf *out);
 /* For a 16-byte id that belongs to a client. */
 void name_by_id(const struct lane *lane, struct str client, struct str kind, const uint8_t *id,
@@ -217,7 +217,7 @@ struct errand {
 };
 
 struct errand *errand_new(enum errand_kind kind);
-/* Adds a counter's key, and that of a bucket's lows; and its timing to the argument. */
+/* Adds a counter's key, and that of a bucket's refunds; and its timing to the argument. */
 void errand_add_counter(struct lane *lane, struct errand *errand, struct tally *tally,
                         uint64_t drain);
 /* Takes the errand. `answer` may be called before this returns. */

@@ -27,7 +27,7 @@ local function change_counters(applies, charged, leased, at)
   count, position = parse('<B', request, position)
   for _ = 1, count do
     local key, timing = next_key(), read_timing()
-    local lows_key = timing.drain and next_key()
+    local log_key = timing.drain and next_key()
     local is_lease, held, taken, added
     is_lease, held, taken, added, position = parse('<BI6I6I6', request, position)
     local value = counter_or_nil(call('MGET', key)[1])
@@ -35,8 +35,8 @@ local function change_counters(applies, charged, leased, at)
       outlast(timing, value)
       local slices = load(timing, value)
       local since = ({charged, leased})[is_lease + 1]
-      if since and lows_key then
-        taken = refundable(lows_key, timing, since, held, value and open(timing, value) or 0, taken)
+      if since and log_key and taken > 0 then
+        taken = cut_refund(log_key, timing, since, held, taken)
       end
       if since then
         refund(timing, slices, since, taken)

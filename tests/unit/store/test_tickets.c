@@ -106,17 +106,16 @@ TEST(a_bucket_refunds_only_what_has_not_drained_of_the_charge)
         rig_reset(NULL);
         rig_set_policies("c: {%s limits: [" BUCKET "]}", options[i]);
         rig_start_cluster(1);
-        struct rig_answer first = reserve(n1, 500);
-        struct rig_answer second = reserve(n1, 500);
-        rig_amend(n1, first.ticket, 0);
-        rig_run(45000); /* which leaves 50 of the second */
-        struct rig_answer third = reserve(n1, 600);
-        struct rig_answer fourth = reserve(n1, 300);
-        rig_amend(n1, fourth.ticket, 0);
+        struct rig_answer first = reserve(n1, 400);
+        struct rig_answer second = reserve(n1, 300);
+        rig_run(10000);
+        struct rig_answer third = reserve(n1, 400);
+        rig_amend(n1, third.ticket, 350); /* which moves neither of the others */
+        rig_amend(n1, first.ticket, 0);   /* of which 100 has drained; 1 is lost to rounding */
+        assert_int_equal(remaining(n1), 50 + 299);
+        rig_run(25000); /* which leaves 51 of the second */
         rig_amend(n1, second.ticket, 0);
-        assert_int_equal(remaining(n1), 400);
-        rig_amend(n1, third.ticket, 100);
-        assert_int_equal(remaining(n1), 900);
+        assert_int_equal(remaining(n1), 50 + 299 + 250 + 50);
     }
 }
 
