@@ -40,8 +40,8 @@ static bool check(const struct period_request *request, struct error *error)
 
 static bool set_timezone(struct postgres *postgres, const char *name, struct error *error)
 {
-    /* PostgreSQL would take "UTC+3" too, as three hours west of Greenwich. */
-    if (strchr(name, '/') || !strpbrk(name, "0123456789")) {
+    /* PostgreSQL would take "UTC+3" or "Europe/Paris+1" too, as so many hours west of Greenwich. */
+    if (str_starts_with(str_from(name), STR("Etc/GMT")) || !strpbrk(name, "0123456789")) {
         if (postgres_run(postgres, settings_sql, PARAMS(name), error))
             return true;
         if (strcmp(postgres_sqlstate(postgres), "22023") != 0) /* invalid parameter value */

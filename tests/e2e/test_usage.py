@@ -246,7 +246,8 @@ def test_a_bad_parameter_is_named_and_a_postgres_outage_is_a_503(nodes, database
     )
     bad = {
         "trend": "days=0 days=x month=2026-13 timezone=Mars/Base timezone=UTC%2B3 step=week"
-        " step=minute source=redis caller=%ff limit=1001 month=2026-01&days=1",
+        " timezone=Europe/Paris%2B1 step=minute source=redis caller=%ff limit=1001"
+        " month=2026-01&days=1",
         "decisions": "allowed=maybe id=1 from=soon cursor=1_2 key=%00 reason=none",
         "export": "by=key format=xml",
     }
