@@ -1,6 +1,7 @@
 """Membership among real processes, and the shares that follow from it."""
 
 import secrets
+import select
 import signal
 import socket
 
@@ -213,3 +214,24 @@ def test_a_mistake_in_the_options_is_named(nodes, options, cause):
     node = nodes.create(LOCAL, **options).start(wait=False)
     assert node.wait() != 0
     assert cause in node.log
+
+
+def test_a_name_to_join_stands_for_its_first_256_addresses(nodes, stack):
+    hosts = [f"127.255.{n // 200}.{1 + n % 200}" for n in range(260)]
+    port, seeds = 0, select.poll()
+    for host in hosts:
+        seed = stack.enter_context(socket.socket(type=socket.SOCK_DGRAM))
+        seed.bind((host, port))
+        port = seed.getsockname()[1]
+        seeds.register(seed, select.POLLIN)
+
+    node = nodes.create(LOCAL, gossip=True, join=f"seeds:{port}")
+    node.write("hosts", "".join(f"{host} seeds\n" for host in hosts))
+    node.env["RESOLV_MULTI"] = "on"
+    script = 'mount --bind hosts /etc/hosts; exec "$@"'
+    command = ["unshare", "-rm", "sh", "-ec", script, "sh", *node.command()]
+    node.command = lambda: command
+    node.start()
+    wait_until(lambda: len(seeds.poll(0)) >= 256, "the knocks")
+    node.stop()
+    assert len(seeds.poll(0)) == 256

@@ -6,11 +6,11 @@ the calls were really made, so a slow machine widens it rather than fails it.
 
 import math
 import time
-from pathlib import Path
 
 import pytest
 
 from harness import burst, wait_until
+from harness.process import skewed_by
 
 ALGORITHMS = "sliding", "strict"
 
@@ -120,16 +120,6 @@ def test_every_node_names_the_same_reset_instant(nodes, redis):
         assert cluster[0].check(algorithm).allowed
         not_before, not_after = reset_instants(cluster, algorithm)
         assert time.time() + 3500 < not_before <= not_after + 0.1
-
-
-def skewed_by(seconds):
-    (library,) = Path("/usr/lib").glob("*/faketime/libfaketimeMT.so.1")
-    return {
-        "LD_PRELOAD": str(library),
-        "FAKETIME": f"{seconds:+}",
-        "FAKETIME_DONT_FAKE_MONOTONIC": "1",
-        "ASAN_OPTIONS": "verify_asan_link_order=0",
-    }
 
 
 def test_node_clocks_do_not_matter(nodes, redis):

@@ -23,6 +23,17 @@ ROOT = Path(__file__).resolve().parents[3]
 _launcher = ThreadPoolExecutor(1)
 
 
+def skewed_by(seconds: int) -> dict[str, str]:
+    """The variables that set a process's clock ahead."""
+    (library,) = Path("/usr/lib").glob("*/faketime/libfaketimeMT.so.1")
+    return {
+        "LD_PRELOAD": str(library),
+        "FAKETIME": f"{seconds:+}",
+        "FAKETIME_DONT_FAKE_MONOTONIC": "1",
+        "ASAN_OPTIONS": "verify_asan_link_order=0",
+    }
+
+
 def _is_alive(process: psutil.Process) -> bool:
     with contextlib.suppress(psutil.NoSuchProcess):
         return bool(process.is_running() and process.status() != psutil.STATUS_ZOMBIE)
