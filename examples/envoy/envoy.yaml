@@ -1,4 +1,5 @@
-# Envoy on port 10000, in front of an application on port 8000, asking Sentinel on port 8081:
+# Envoy on port 10000, in front of an application on port 8000, asking Sentinel on port 8081.
+# Not run: no Envoy has loaded this file. Sentinel's side is:
 #
 #   sentinel node --grpc 127.0.0.1:8081 --no-auth \
 #       --envoy-config examples/envoy/config --policies examples/envoy/policies.yaml
