@@ -49,7 +49,9 @@ def test_the_installed_simulator_plays_an_installed_scenario(prefix):
 
 def test_every_link_in_the_installed_manual_leads_to_an_installed_file(prefix):
     pages = list((prefix / "share/doc/sentinel").rglob("*.md"))
-    links = [(page, to) for page in pages for to in re.findall(r"\]\(([^)#:]+)[#)]", page.read_text())]
+    links = [
+        (page, to) for page in pages for to in re.findall(r"\]\(([^)#:]+)[#)]", page.read_text())
+    ]
     assert links and [link for link in links if not (link[0].parent / link[1]).exists()] == []
 
 

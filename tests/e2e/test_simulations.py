@@ -90,7 +90,8 @@ def test_the_report_draws_its_charts_and_keeps_text_as_text(tmp_path):
     path = variant(tmp_path, "split-brain.yaml", about="</script><b id=escaped>")
     page = tmp_path / "report.html"
     assert simulate("run", path, "--report", page).returncode == 0
-    browser = ["chromium", "--headless", "--no-sandbox", "--disable-background-networking"]
+    browser = ["chromium", "--headless", "--disable-background-networking"]
+    browser += ["--no-sandbox"] * (os.geteuid() == 0)
     browser += [f"--user-data-dir={tmp_path}/profile", "--dump-dom", page.as_uri()]
     document = subprocess.run(browser, capture_output=True, text=True, timeout=120).stdout
     drawn = document.split("</script>", 1)[1]

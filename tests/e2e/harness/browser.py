@@ -4,7 +4,6 @@ import contextlib
 import os
 import re
 import shutil
-from pathlib import Path
 from typing import Any, Self
 
 from selenium import webdriver
@@ -137,6 +136,3 @@ class Browser(Service):
         """Exceptions and policy violations since the last call; not requests that failed."""
         entries = self.driver.get_log("browser")
         return [entry["message"] for entry in entries if entry["source"] != "network"]
-
-    def screenshot(self, path: Path) -> None:
-        self.driver.save_screenshot(str(path))

@@ -27,9 +27,7 @@ class Provider(http.server.ThreadingHTTPServer):
         self.address = new_address()
         super().__init__(self.address, _Handler)
         self.limit, self.window_s = limit, window_s
-        self.arrivals: list[
-            tuple[float, int]
-        ] = []  # of the calls that it allowed, with their costs
+        self.arrivals: list[tuple[float, int]] = []  # the time and cost of each call it allowed
         self.excess = self.running = self.most_running = 0
         self.lock = threading.Lock()
         threading.Thread(target=self.serve_forever, args=[0.02], daemon=True).start()

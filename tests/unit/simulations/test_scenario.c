@@ -43,6 +43,7 @@ TEST(a_bad_file_gets_its_line_and_cause)
         {"nodes: 1\nduration: 1m\npolicies: {clients: {a: {limits: [{limit: 1, window: 1s, "
          "algorithm: bucket}]}}}\ntraffic: [{client: a, rate: 1/s}]\nclocks: {n1: 1s}\n",
          "s.yaml:4: traffic: the simulator cannot judge calls through \"clocks\""},
+        {HEAD "traffic:\n- {client: api, rate: 1/s, renew: 1s}\n", "s.yaml:5: traffic[0].renew"},
         {HEAD "clocks: {n9: 1s}\n", "s.yaml:4: clocks.n9"},
         {HEAD "expect:\n- {live: 3}\n", "s.yaml:5: expect[0].live: holds at a moment"},
         {HEAD "expect:\n- {at: 1s}\n", "s.yaml:5: expect[0]: expects nothing"},
