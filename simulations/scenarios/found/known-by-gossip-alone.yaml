@@ -1,7 +1,6 @@
 about: >
   A node admits and dies, and a rewind removes its entry, so only gossip told the others of it. A
   node that joins afterwards must wait for it too.
-# Breaks the rule "no fresh quota".
 seed: 19436
 nodes: 3
 duration: 42s

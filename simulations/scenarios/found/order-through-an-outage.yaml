@@ -1,6 +1,5 @@
 about: >
   Waiters for one key keep their order while their fail-closed client is refused.
-# Breaks the rule "in order".
 seed: 1107
 nodes: 4
 duration: 12s

@@ -1,7 +1,6 @@
 about: >
   Calls that turn out to cost nothing keep a bucket full. Each refund moves the later charges up, so
   that they drain sooner.
-# Breaks the rule "exact".
 seed: 798
 nodes: 2
 duration: 14s

@@ -1,7 +1,6 @@
 about: >
   Redis is rewound while its nodes are cut from it. A newcomer hears them by gossip, and must not
   trust their rewound entries, by which they have admitted nothing within the window.
-# Breaks the rule "no fresh quota".
 seed: 65277
 nodes: 2
 duration: 21s

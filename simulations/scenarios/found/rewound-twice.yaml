@@ -1,7 +1,6 @@
 about: >
   Redis is rewound twice, each time with a node cut from it, and then a newcomer joins. It must wait
   for the peers that it hears, whatever their entries say.
-# Breaks the rule "no fresh quota".
 seed: 19436
 nodes: 3
 duration: 42s

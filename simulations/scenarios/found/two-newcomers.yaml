@@ -1,7 +1,6 @@
 about: >
   Redis comes back empty while the only node that remembers is cut off. Two newcomers hear each other,
   and must still give that node time to reach Redis.
-# Breaks the rule "no fresh quota".
 seed: 64067
 nodes: 1
 duration: 26s
