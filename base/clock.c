@@ -1,5 +1,6 @@
 #include "base/clock.h"
 
+#include <stdlib.h>
 #include <time.h>
 #include <uv.h>
 
@@ -22,4 +23,10 @@ int64_t clock_now_us(void)
     static uv_once_t once = UV_ONCE_INIT;
     uv_once(&once, anchor);
     return read_us(CLOCK_BOOTTIME) + monotonic_to_wall_us;
+}
+
+int64_t clock_step_ms(void)
+{
+    int64_t step_ms = (read_us(CLOCK_REALTIME) - clock_now_us()) / 1000;
+    return llabs(step_ms) < 1000 ? 0 : step_ms;
 }

@@ -95,8 +95,8 @@ struct decision {
     /* A version 4 UUID. The ids of one process share their first ten bytes, and the last six
      * count up, big-endian. A peek has none, and is not audited. */
     uint8_t id[DECISION_ID_SIZE];
-    int64_t at_ms;      /* on the node's clock */
-    int64_t arrived_us; /* likewise */
+    int64_t at_ms;      /* on the wall clock */
+    int64_t arrived_us; /* on the node's */
     const struct client *client;
     struct str key, caller, request_id;
     const uint64_t *costs; /* by the client's units; spent if `reason` is REASON_NONE */

@@ -39,6 +39,9 @@ void engine_destroy(struct engine *engine, int64_t now_us);
  * Deliver any replies that have arrived first, or it may give up on them. */
 int64_t engine_tick(struct engine *engine, int64_t now_us);
 
+/* The wall clock less the node's, which only the times of decisions heed. */
+void engine_set_clock_step(struct engine *engine, int64_t step_ms);
+
 /* The connection is ready, and Redis has the script. */
 void engine_connected(struct engine *engine, size_t lane_index, int64_t now_us);
 void engine_replied(struct engine *engine, size_t lane_index, struct script_reply reply,

@@ -113,6 +113,7 @@ void store_turn(struct store *store)
 {
     int64_t now_us = clock_now_us();
     uv_idle_stop(&store->awake);
+    engine_set_clock_step(store->engine, clock_step_ms());
     if (store->has_ledger)
         ledger_file_turn(&store->ledger, now_us / 1000);
     int64_t due_us = engine_tick(store->engine, now_us);

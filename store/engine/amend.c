@@ -5,12 +5,12 @@
  * is the one that was charged; its memo of tickets makes that happen once. Forgetting is safe:
  * without a memo, nothing is given back.
  *
- *     errand     renews[1] fail_closed[1] unpaid[1] epoch[8] charged[6] leased[6] at[6] lease[6]
- *                life[6] costs (a run of 6-byte amounts) changes
+ *     errand     renews[1] fail_closed[1] unpaid[1] epoch[8] charged[6] leased[6] renewed[6] at[6]
+ *                lease[6] life[6] costs (a run of 6-byte amounts) changes
  *     changes    count[1], and for each counter: timing is_lease[1] held[6] taken[6] added[6]
  *     reply      result[1] leased[6] costs (a run), then each counter (a run)
- *     memo       'L' leased[6], for one charged to this node's count; or 'S' costs; or under a
- *                hash of its name, a bucket's log of refunds */
+ *     memo       'L' charged[6] leased[6], for one charged to this node's count; or 'S' costs; or
+ *                under a hash of its name, a bucket's log of refunds */
 #include "base/mem.h"
 #include "store/engine/refunds.h"
 #include "store/engine/visit.h"
@@ -57,9 +57,11 @@ static void remember(struct engine *engine, const struct client *client, const u
              engine_now_ms(engine), ticket_life_ms(client));
 }
 
-static void remember_lease(struct engine *engine, const struct client *client, const uint8_t *id)
+static void remember_lease(struct engine *engine, const struct client *client, const uint8_t *id,
+                           int64_t charged_ms)
 {
-    remember(engine, client, id, 'L', &(uint64_t){(uint64_t)engine_now_ms(engine)}, 1);
+    const uint64_t times[] = {(uint64_t)charged_ms, (uint64_t)engine_now_ms(engine)};
+    remember(engine, client, id, 'L', times, COUNT_OF(times));
 }
 
 static struct timing own_timing(const struct engine *engine, const struct client *client,
@@ -91,6 +93,7 @@ struct str amend_issue(struct engine *engine, const struct check *check,
         .decided_ms = decision->at_ms,
         .charged_ms = redis_ms,
         .leased_ms = redis_ms,
+        .renewed_ms = redis_ms,
         .expires_ms = redis_ms + ticket_life_ms(client),
         .client = client->name,
         .key = check->key,
@@ -111,7 +114,7 @@ struct str amend_issue(struct engine *engine, const struct check *check,
         };
     }
     if (decision->source == SOURCE_FALLBACK || decision->source == SOURCE_LOCAL)
-        remember_lease(engine, client, ticket.id);
+        remember_lease(engine, client, ticket.id, engine_now_ms(engine));
     ticket_write(&ticket, &engine->ticket_keys, &engine->ticket_text);
     return buf_str(&engine->ticket_text);
 }
@@ -193,9 +196,11 @@ static void conclude(struct engine *engine, struct amending *amending, enum amen
     struct ticket *ticket = &amending->ticket;
     amendment->result = result;
     if (amendment->renew && result <= AMEND_DEFERRED) {
-        ticket->epoch =
-            result == AMEND_APPLIED && amending->lane ? amending->lane->epoch.id : ticket->epoch;
-        ticket->leased_ms = leased_ms;
+        if (result == AMEND_APPLIED && amending->lane) {
+            ticket->epoch = amending->lane->epoch.id;
+            ticket->leased_ms = leased_ms;
+        }
+        ticket->renewed_ms = leased_ms;
         ticket->expires_ms = leased_ms + ticket_life_ms(client);
         ticket_write(ticket, &engine->ticket_keys, &engine->ticket_text);
         amendment->ticket = buf_str(&engine->ticket_text);
@@ -247,7 +252,7 @@ static bool can_defer(const struct amending *amending, bool lease_runs_here)
         return true;
     /* Meanwhile another node could give a fail-closed client's lapsed lease to someone else. */
     return !amendment->client->fail_closed &&
-           (lease_runs_here || amending->at_ms < amending->ticket.leased_ms + amendment->lease_ms);
+           (lease_runs_here || amending->at_ms < amending->ticket.renewed_ms + amendment->lease_ms);
 }
 
 static void send_to_redis(struct engine *engine, struct amending *amending, bool deferrable)
@@ -267,8 +272,8 @@ static void send_to_redis(struct engine *engine, struct amending *amending, bool
     bytes_end_run(&errand->keys, start);
 
     /* The receipt outlasts the ticket, and any errand that is kept for it. */
-    const int64_t times[] = {ticket->charged_ms, ticket->leased_ms, amending->at_ms,
-                             amendment->lease_ms, 2 * ticket_life_ms(client)};
+    const int64_t times[] = {ticket->charged_ms, ticket->leased_ms,   ticket->renewed_ms,
+                             amending->at_ms,    amendment->lease_ms, 2 * ticket_life_ms(client)};
     struct buf *out = &errand->argument;
     bytes_add(out, 1, amendment->renew);
     bytes_add(out, 1, client->fail_closed);
@@ -325,6 +330,7 @@ static void proceed(struct engine *engine, struct amending *amending)
         conclude(engine, amending, AMEND_SETTLED, 0);
         return;
     }
+    int64_t charged_ms = (int64_t)bytes_read(&memo, COUNTER_FIELD_SIZE);
     int64_t leased_ms = (int64_t)bytes_read(&memo, COUNTER_FIELD_SIZE);
     bool charged_here = amending->charged_here = kind == 'L';
     bool lapsed = amendment->renew && leased_ms + amendment->lease_ms <= engine_now_ms(engine);
@@ -335,11 +341,10 @@ static void proceed(struct engine *engine, struct amending *amending)
         change.taken *= charged_here;
         if (charged_here || (counts_here && !client->fail_closed))
             change_here(engine, client, !amending->lane, &change,
-                        change.charge.limit->rule.concurrent ? leased_ms
-                                                             : amending->ticket.decided_ms);
+                        change.charge.limit->rule.concurrent ? leased_ms : charged_ms);
     }
     if (amendment->renew && !lapsed)
-        remember_lease(engine, client, amendment->id);
+        remember_lease(engine, client, amendment->id, charged_ms);
     else if (!amendment->renew)
         memo_put(&engine->tickets, amendment->id, STR(""), engine_now_ms(engine), 0);
 

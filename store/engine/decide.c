@@ -31,7 +31,7 @@ void decide_deliver(struct engine *engine, struct check *check, struct decision 
     decision_fn *done = check->done;
     check->done = NULL;
     decision->fault = FAULT_NONE;
-    decision->at_ms = engine_now_ms(engine);
+    decision->at_ms = engine_now_ms(engine) + engine->clock_step_ms;
     decision->arrived_us = check->arrived_us;
     decision->client = check->client;
     decision->key = check->key;

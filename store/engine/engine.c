@@ -113,6 +113,11 @@ void engine_set_ticket_secrets(struct engine *engine, const struct str *secrets,
     ticket_keys_derive(&engine->ticket_keys.given, secrets, count);
 }
 
+void engine_set_clock_step(struct engine *engine, int64_t step_ms)
+{
+    engine->clock_step_ms = step_ms;
+}
+
 struct roster *engine_roster(struct engine *engine)
 {
     return &engine->roster;

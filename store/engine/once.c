@@ -123,7 +123,7 @@ static void meet(struct engine *engine, struct visit *visit, struct str value)
     struct bytes_reader reader = {value, false};
     bool answered = bytes_read(&reader, 1) == 'A';
     struct decision decision = {
-        .at_ms = engine_now_ms(engine),
+        .at_ms = engine_now_ms(engine) + engine->clock_step_ms,
         .arrived_us = engine->now_us,
         .client = visit->client,
         .costs = visit->costs,

@@ -80,6 +80,7 @@ struct engine {
     struct engine_options options;
     struct engine_host host;
     int64_t now_us;
+    int64_t clock_step_ms;
     struct rng rng;
     const struct catalog *catalog;
     uint64_t catalog_serial;

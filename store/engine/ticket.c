@@ -12,7 +12,8 @@ enum {
 };
 
 #define TIMES(ticket)                                                                              \
-    &(ticket)->decided_ms, &(ticket)->charged_ms, &(ticket)->leased_ms, &(ticket)->expires_ms
+    &(ticket)->decided_ms, &(ticket)->charged_ms, &(ticket)->leased_ms, &(ticket)->renewed_ms,     \
+        &(ticket)->expires_ms
 
 bool ticket_keys_adopt(struct ticket_key_list *list, const uint8_t *key)
 {

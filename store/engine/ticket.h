@@ -1,7 +1,7 @@
 /* A ticket carries all that any node needs to settle it, signed so that it cannot be forged. Its
  * text is URL-safe base64 of
  *
- *     version[1] id[16] source[1] epoch[8] decided[6] charged[6] leased[6] expires[6]
+ *     version[1] id[16] source[1] epoch[8] decided[6] charged[6] leased[6] renewed[6] expires[6]
  *     client key caller (runs), count[1] of (unit (a run) cost[6]),
  *     count[1] of (limit (a run) key (a run) size[6] held[6]), and a keyed BLAKE2b[16] of all that
  */
@@ -28,8 +28,11 @@ struct ticket {
     uint8_t id[DECISION_ID_SIZE];
     enum source source;
     uint64_t epoch;
-    int64_t decided_ms;                        /* on the issuing node's clock */
-    int64_t charged_ms, leased_ms, expires_ms; /* on Redis's */
+    int64_t decided_ms; /* on the issuing node's wall clock; the other times are on Redis's */
+    int64_t charged_ms;
+    int64_t leased_ms;  /* where its leases are known to be in Redis */
+    int64_t renewed_ms; /* from when they run, which is later after a deferred renewal */
+    int64_t expires_ms;
     struct str client, key, caller;
     size_t cost_count, charge_count;
     struct check_cost costs[POLICY_UNITS_MAX];

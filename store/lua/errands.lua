@@ -55,9 +55,9 @@ end
 
 -- Settles or renews a ticket. Its receipt is 'S' and the costs, or 'R' and the lease's new stamp.
 local function amend()
-  local renews, guarded, unpaid, epoch, charged, leased, at, lease, life, costs
-  renews, guarded, unpaid, epoch, charged, leased, at, lease, life, costs, position =
-    parse('<BBBc8I6I6I6I6I6Hc0', request, position)
+  local renews, guarded, unpaid, epoch, charged, leased, renewed, at, lease, life, costs
+  renews, guarded, unpaid, epoch, charged, leased, renewed, at, lease, life, costs, position =
+    parse('<BBBc8I6I6I6I6I6I6Hc0', request, position)
   at = math.min(at, now)
 
   local receipt_key = next_key()
@@ -68,7 +68,7 @@ local function amend()
   elseif receipt ~= '' then
     leased = math.max(leased, (parse('<I6', receipt, 2)))
   end
-  if result == APPLIED and renews == 1 and leased + lease <= at then
+  if result == APPLIED and renews == 1 and math.max(leased, renewed) + lease <= at then
     result = LAPSED
   end
 

@@ -17,6 +17,24 @@ from auditing import (
 )
 
 from harness import wait_until
+from harness.process import skewed_by
+
+
+def test_a_row_follows_a_clock_that_is_set_but_the_window_does_not(nodes, database, tmp_path):
+    offset = tmp_path / "offset"
+    offset.write_text("-3d")
+    env = skewed_by(0) | {"FAKETIME_TIMESTAMP_FILE": str(offset), "FAKETIME_NO_CACHE": "1"}
+    del env["FAKETIME"]
+    clients = {"c": {"audit": "decisions", "limits": [{"limit": 1, "window": "1h"}]}}
+    node = nodes.start({"clients": clients}, postgres=database.url, no_worker=True, env=env)
+    assert node.check("c").allowed
+    offset.write_text("+0d")
+    node.status()
+    assert not node.check("c").allowed
+    node.stop()
+    assert ship_once(node.state_dir, database).returncode == 0
+    days = "round(extract(epoch FROM now() - at) / 86400)"
+    assert database.sql(f"SELECT {days} FROM sentinel.decisions ORDER BY id") == [(3,), (0,)]
 
 
 def test_a_row_holds_the_decision_as_it_was_answered(nodes, redis, database):
