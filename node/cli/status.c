@@ -203,7 +203,7 @@ static void add_shares(struct buf *out, json_t *status)
                    i, number_at(status, "clients.count"));
 }
 
-static void add_cluster(struct buf *out, json_t *nodes)
+static void add_cluster(struct buf *out, json_t *nodes, bool with_shares)
 {
     struct buf rows = {0};
     struct buf notes = {0};
@@ -230,6 +230,12 @@ static void add_cluster(struct buf *out, json_t *nodes)
     if (notes.len)
         buf_add_char(out, '\n');
     add_table(out, &notes);
+    json_array_foreach (nodes, i, node) {
+        if (with_shares && !at(node, "error")) {
+            buf_printf(out, "\nOn %s:", text_at(node, "node"));
+            add_shares(out, node);
+        }
+    }
 }
 
 static json_t *fetch(const struct remote *remote, const char *client, struct error *error)
@@ -296,7 +302,7 @@ static bool describe(struct buf *out, const struct remote *remote,
         http_json_add(out, status);
         buf_add_char(out, '\n');
     } else if (options->all) {
-        add_cluster(out, status);
+        add_cluster(out, status, options->client != NULL);
     } else {
         add_summary(out, status);
         add_members(out, status);

@@ -150,6 +150,7 @@ TEST(a_wrong_limit_is_refused_by_line_field_and_cause)
 TEST(a_wrong_client_is_refused_by_field_and_cause)
 {
     static const char *const cases[][2] = {
+        {"limits: [{concurrent: 1, lease: 25h}]", "lease: must be from 1ms to 1d"},
         {"", "clients.c.limits: is missing"},
         {"limits: []", "limits: must be a list of 1 to 8"},
         {"limits: [1,1,1,1,1,1,1,1,1]", "limits: must be a list of 1 to 8"},

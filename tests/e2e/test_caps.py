@@ -1,4 +1,4 @@
-"""The caps of docs/limits.md that no other test reaches, and overload as a whole."""
+"""The caps of docs/caps.md that no other test reaches, and overload as a whole."""
 
 import json
 import socket
