@@ -82,7 +82,7 @@ static bool ship(struct shipper *shipper, const struct worker_options *options, 
         bool last_chance = stopping || options->once;
         int64_t started_ms = clock_now_ms();
         bool caught_up;
-        bool ok = shipper_step(shipper, started_ms, &caught_up, error);
+        bool ok = shipper_step(shipper, clock_wall_ms(), &caught_up, error);
         int64_t took_ms = clock_now_ms() - started_ms;
         if (last_chance && (caught_up || !ok))
             return ok;

@@ -61,7 +61,7 @@ static struct str date_header(uint64_t loop_ms)
     static char line[sizeof "Date: Thu, 01 Jan 1970 00:00:00 GMT\r\n"];
     static uint64_t stale_ms;
     if (loop_ms >= stale_ms) {
-        int64_t now_ms = clock_now_ms();
+        int64_t now_ms = clock_wall_ms();
         struct tm utc;
         gmtime_r(&(time_t){now_ms / MS_PER_SECOND}, &utc);
         (void)strftime(line, sizeof line, "Date: %a, %d %b %Y %T GMT\r\n", &utc);

@@ -22,14 +22,9 @@ struct audit {
     uint64_t pending;
 };
 
-static int64_t wall_ms(void)
-{
-    return clock_now_ms() + clock_step_ms();
-}
-
 static struct journal_status read_status(struct audit *audit)
 {
-    struct journal_status status = journal_status(audit->journal, wall_ms());
+    struct journal_status status = journal_status(audit->journal, clock_wall_ms());
     audit->pending = status.pending;
     return status;
 }
@@ -37,7 +32,7 @@ static struct journal_status read_status(struct audit *audit)
 static void on_tick(uv_timer_t *tick)
 {
     struct audit *audit = CONTAINER_OF(tick, struct audit, tick);
-    journal_tick(audit->journal, wall_ms());
+    journal_tick(audit->journal, clock_wall_ms());
     (void)read_status(audit);
 }
 
@@ -45,7 +40,7 @@ struct audit *audit_open(uv_loop_t *loop, const struct audit_options *options, s
 {
     struct journal *journal = journal_open(
         &(struct journal_options){options->state_dir, options->node_name, options->journal_max},
-        wall_ms(), error);
+        clock_wall_ms(), error);
     if (!journal)
         return NULL;
     struct audit *audit = mem_alloc(sizeof *audit);
@@ -88,7 +83,7 @@ void audit_record(struct audit *audit, const struct decision *decision)
 void audit_record_amendment(struct audit *audit, const struct amendment *amendment)
 {
     const struct client *client = amendment->client;
-    struct event event = {.at_ms = wall_ms(),
+    struct event event = {.at_ms = clock_wall_ms(),
                           .id = amendment->id,
                           .labels = {.client = client->name, .caller = amendment->caller}};
     if (!amendment->renew) {
@@ -111,7 +106,7 @@ void audit_record_pause(struct audit *audit, const struct client *client, struct
                         struct str caller, struct str author, int64_t for_ms)
 {
     struct key_hash room;
-    int64_t now_ms = wall_ms();
+    int64_t now_ms = clock_wall_ms();
     struct event event = {
         .kind = EVENT_PAUSE,
         .at_ms = now_ms,
@@ -192,7 +187,7 @@ void audit_metrics(struct audit *audit, struct buf *out)
 void audit_leave(struct audit *audit)
 {
     uv_timer_stop(&audit->tick);
-    journal_finish(audit->journal, wall_ms());
+    journal_finish(audit->journal, clock_wall_ms());
     if (audit->supervisor)
         supervisor_leave(audit->supervisor);
 }

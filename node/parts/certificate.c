@@ -33,7 +33,7 @@ static bool choose_ports(bool *serves, const char *list, struct error *error)
 
 static bool has_expired(const struct certificate *certificate)
 {
-    return tls_server_status(certificate->server)->expires_ms < clock_now_ms();
+    return tls_server_status(certificate->server)->expires_ms < clock_wall_ms();
 }
 
 static void on_refresh(uv_timer_t *refresher)
@@ -80,7 +80,7 @@ json_t *certificate_describe(const struct certificate *certificate)
     const struct tls_server_status *status = tls_server_status(certificate->server);
     const char *refusal = status->refusal.message;
     return json_pack("{s:o, s:I, s:b, s:o?}", "listeners", listeners, "expires_in_ms",
-                     (json_int_t)(status->expires_ms - clock_now_ms()), "expired",
+                     (json_int_t)(status->expires_ms - clock_wall_ms()), "expired",
                      has_expired(certificate), "error", *refusal ? http_json_text(refusal) : NULL);
 }
 
