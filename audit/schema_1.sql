@@ -117,23 +117,21 @@ CREATE FUNCTION sentinel.from_ms(ms bigint) RETURNS timestamptz
 LANGUAGE sql STABLE AS $$ SELECT timestamptz 'epoch' + ms * interval '1 millisecond' $$;
 
 -- Attaching a table, unlike creating a partition, does not wait for running queries.
-CREATE FUNCTION sentinel.add_days(first_ms bigint, last_ms bigint) RETURNS void
+CREATE FUNCTION sentinel.add_day(ms bigint) RETURNS void
 LANGUAGE plpgsql SET timezone = 'UTC' SET datestyle = 'ISO' AS $$
 DECLARE
-    day timestamptz;
-    name text;
+    day timestamptz := date_trunc('day', sentinel.from_ms(ms));
+    name text := 'decision_groups_' || to_char(day, 'YYYYMMDD');
 BEGIN
     PERFORM pg_advisory_xact_lock('sentinel.decision_groups'::regclass::bigint);
-    FOR day IN SELECT generate_series(date_trunc('day', sentinel.from_ms(first_ms)),
-                                      sentinel.from_ms(last_ms), '1 day') LOOP
-        name := 'decision_groups_' || to_char(day, 'YYYYMMDD');
-        CONTINUE WHEN EXISTS (SELECT FROM pg_tables WHERE schemaname = 'sentinel' AND tablename = name);
-        -- Compressing a row would cost more than all else that is done to it.
-        EXECUTE format('CREATE TABLE sentinel.%I (LIKE sentinel.decision_groups INCLUDING CONSTRAINTS)
-                        WITH (toast_tuple_target = 8160)', name);
-        EXECUTE format('ALTER TABLE sentinel.decision_groups ATTACH PARTITION sentinel.%I
-                        FOR VALUES FROM (%L) TO (%L)', name, day, day + interval '1 day');
-    END LOOP;
+    IF EXISTS (SELECT FROM pg_tables WHERE schemaname = 'sentinel' AND tablename = name) THEN
+        RETURN;
+    END IF;
+    -- Compressing a row would cost more than all else that is done to it.
+    EXECUTE format('CREATE TABLE sentinel.%I (LIKE sentinel.decision_groups INCLUDING CONSTRAINTS)
+                    WITH (toast_tuple_target = 8160)', name);
+    EXECUTE format('ALTER TABLE sentinel.decision_groups ATTACH PARTITION sentinel.%I
+                    FOR VALUES FROM (%L) TO (%L)', name, day, day + interval '1 day');
 END $$;
 
 -- Dropping waits for running queries, and workers would queue behind it, so it soon gives up.

@@ -184,7 +184,7 @@ static void enforce_timeouts(struct guest *guest)
     bool is_late = quiet_ms >= listener->options.request_timeout_ms;
 
     if (stream_is_handshaking(&guest->stream)) {
-        if (is_late)
+        if (is_late || (listener->draining && quiet_ms >= LISTENER_GRACE_MS))
             guest_drop(guest, DROP_TLS);
     } else if (guest->stream.writing.len && is_late) {
         guest_drop(guest, DROP_SLOW_READER);

@@ -3,6 +3,8 @@
 #include <inttypes.h>
 #include <stdio.h>
 
+#include "base/units.h"
+
 /* Either takes PostgreSQL a second or so. */
 enum { ROW_BYTES_MAX = 80 * 1024 * 1024, UPSERTS_MAX = 60000 };
 
@@ -15,7 +17,7 @@ static const char bookmark_sql[] =
 /* Segments are removed on the strength of this commit, so it must be durable on any server. */
 static const char advance_sql[] =
     "UPDATE sentinel.journals SET shipped_offset = $4, shipped_decisions = $5,"
-    "   shipped_until = greatest(shipped_until, sentinel.from_ms($6)), closed = closed OR $7,"
+    "   shipped_until = sentinel.from_ms($6), closed = closed OR $7,"
     "   node = coalesce($8, node)"
     " WHERE id = $1 AND shipped_offset = $2 AND shipped_decisions = $3"
     " RETURNING CASE WHEN current_setting('synchronous_commit') = 'off'"
@@ -112,7 +114,7 @@ void shipment_init(struct shipment *shipment, const struct bookmark *from)
     *shipment = (struct shipment){
         .from = *from,
         .to = *from,
-        .first_row_ms = INT64_MAX,
+        .day_ms = -1,
         .rows = rows_new(),
         .gaps = {.width = 5},
     };
@@ -127,6 +129,7 @@ void shipment_free(struct shipment *shipment)
     tally_free(&shipment->tally);
     rows_free(shipment->rows);
     buf_free(&shipment->node);
+    buf_free(&shipment->days_ms);
 }
 
 static void add_gap(struct shipment *shipment, const char *cause, int64_t first_ms, int64_t last_ms,
@@ -153,8 +156,10 @@ void shipment_expect(struct shipment *shipment, uint64_t decisions, int64_t at_m
 static void add_run(struct shipment *shipment, struct batch_reader *reader, uint32_t size)
 {
     const struct record *record = &reader->record;
-    shipment->first_row_ms = MIN(shipment->first_row_ms, record->at_ms);
-    shipment->last_row_ms = MAX(shipment->last_row_ms, record->at_ms);
+    int64_t day_ms = record->at_ms - record->at_ms % MS_PER_DAY;
+    if (day_ms != shipment->day_ms)
+        buf_add(&shipment->days_ms, (struct str){(const char *)&day_ms, sizeof day_ms});
+    shipment->day_ms = day_ms;
     struct total *total = tally_get(&shipment->tally, &record->labels, record->at_ms);
     total_count(total, record, size);
     rows_begin_run(shipment->rows, buf_str(&shipment->node), record);
@@ -184,7 +189,7 @@ void shipment_add(struct shipment *shipment, const Journal__Batch *batch)
     }
 
     shipment->to.position.decisions += batch->decisions;
-    shipment->to.until_ms = MAX(shipment->to.until_ms, batch->written_ms);
+    shipment->to.until_ms = batch->written_ms; /* which falls if the clock is set back */
     shipment->to.closed |= batch->last != 0;
 }
 

@@ -23,9 +23,11 @@ bool bookmark_load(struct bookmark *bookmark, struct postgres *postgres,
 
 struct shipment {
     struct bookmark from;
-    struct bookmark to; /* the owner keeps its offset, and may advance `until_ms` and `closed` */
+    struct bookmark to; /* the owner keeps its offset, and may set `until_ms` and `closed` */
     size_t batch_count;
-    int64_t first_row_ms, last_row_ms; /* `first_row_ms` is the greater while there are no rows */
+    /* Of int64_t: the start of each day that has rows. A clock that is set can skip years. */
+    struct buf days_ms;
+    int64_t day_ms; /* the last of them */
 
     struct buf node;
     struct rows *rows;

@@ -8,7 +8,6 @@
 #include "base/frame.h"
 #include "base/log.h"
 #include "base/mem.h"
-#include "base/units.h"
 
 /* How often an idle journal tells PostgreSQL that it has nothing unshipped. */
 enum { HEARTBEAT_MS = 5000 };
@@ -22,7 +21,7 @@ struct shipper {
     /* What we believe of PostgreSQL, until anything goes wrong. */
     bool has_bookmark;
     struct bookmark bookmark;
-    int64_t first_day, last_day; /* these have partitions */
+    int64_t ready_day_ms; /* the start of a day that has its partition, or -1 */
 
     /* A shipment that fails is halved: it may have been too slow, or hold a bad batch. A batch is
      * bad once it is refused while it stands alone. */
@@ -35,6 +34,7 @@ struct shipper *shipper_new(const char *directory, struct postgres *postgres)
     struct shipper *shipper = mem_alloc(sizeof *shipper);
     shipper->directory = directory;
     shipper->postgres = postgres;
+    shipper->ready_day_ms = -1;
     shipper->batches_max = SIZE_MAX;
     progress_read(directory, &shipper->progress);
     return shipper;
@@ -49,7 +49,7 @@ void shipper_free(struct shipper *shipper)
 static void forget(struct shipper *shipper)
 {
     shipper->has_bookmark = false;
-    shipper->first_day = shipper->last_day = 0;
+    shipper->ready_day_ms = -1;
     shipper->bad_batch_offset = 0;
 }
 
@@ -112,7 +112,7 @@ static bool gather(struct shipper *shipper, const struct segment_list *list, int
         to->position.offset += rest.len;
         to->closed |= next->journal_id != segment->journal_id;
     } else if (*whole && !to->closed) {
-        to->until_ms = MAX(to->until_ms, now_ms);
+        to->until_ms = now_ms;
     }
     return true;
 }
@@ -123,22 +123,21 @@ static bool is_worth_sending(const struct shipment *shipment)
     const struct bookmark *to = &shipment->to;
     return to->position.offset != from->position.offset ||
            to->position.decisions != from->position.decisions || to->closed != from->closed ||
-           to->until_ms - from->until_ms >= HEARTBEAT_MS;
+           llabs(to->until_ms - from->until_ms) >= HEARTBEAT_MS;
 }
 
 static bool add_partitions(struct shipper *shipper, const struct shipment *shipment,
                            struct error *error)
 {
-    int64_t first_day = shipment->first_row_ms / MS_PER_DAY;
-    int64_t last_day = shipment->last_row_ms / MS_PER_DAY;
-    if (first_day > last_day || (first_day >= shipper->first_day && last_day <= shipper->last_day))
-        return true;
-    shipper->first_day = first_day;
-    shipper->last_day = last_day;
-    return postgres_run(shipper->postgres, "SELECT sentinel.add_days($1, $2)",
-                        PARAMS(postgres_number(shipment->first_row_ms).text,
-                               postgres_number(shipment->last_row_ms).text),
-                        error);
+    const int64_t *days_ms = (const int64_t *)shipment->days_ms.data;
+    for (size_t i = 0; i < shipment->days_ms.len / sizeof *days_ms; i++) {
+        if (days_ms[i] != shipper->ready_day_ms &&
+            !postgres_run(shipper->postgres, "SELECT sentinel.add_day($1)",
+                          PARAMS(postgres_number(days_ms[i]).text), error))
+            return false;
+        shipper->ready_day_ms = days_ms[i];
+    }
+    return true;
 }
 
 static void halve(struct shipper *shipper, const struct shipment *shipment)

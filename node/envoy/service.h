@@ -39,6 +39,6 @@ static inline size_t inquiry_size(const struct question *question)
     return sizeof(struct inquiry) + question->count * sizeof(struct match);
 }
 
-/* The caller provides `inquiry`, with its first two fields set. Returns as those of intake.h do. */
+/* The caller provides `inquiry`, with its first two fields set. Returns as those of gate.h do. */
 int inquiry_start(struct inquiry *inquiry, struct node *node, const struct identity *who,
                   struct question *question, struct error *error);

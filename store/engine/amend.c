@@ -119,7 +119,8 @@ struct str amend_issue(struct engine *engine, const struct check *check,
     return buf_str(&engine->ticket_text);
 }
 
-/* The memo forgets the oldest first, so no ticket outlasts there the log that bounds its refund. */
+/* The memo forgets the oldest first, so only a renewed ticket can outlast there the log that bounds
+ * its refund, and only when the memo is full. */
 static uint64_t cut_own_refund(struct engine *engine, const struct timing *timing,
                                const struct change *change, int64_t stamp_ms)
 {

@@ -107,6 +107,18 @@ static bool load_pause(struct engine *engine, struct bytes_reader *reader)
     return true;
 }
 
+/* A rewrite that is cut short leaves an errand in the ledger twice, and the next would save both.
+ */
+static bool is_repeat(struct engine *engine, struct str keys, struct str argument)
+{
+    const uint64_t name[] = {hash_keyed(&engine->host.secret, keys),
+                             hash_keyed(&engine->host.secret, argument)};
+    const uint8_t *id = (const uint8_t *)name;
+    bool is_known = memo_get(&engine->tickets, id, engine_now_ms(engine)).len > 0;
+    memo_put(&engine->tickets, id, STR("E"), engine_now_ms(engine), MS_PER_MINUTE);
+    return is_known;
+}
+
 static bool load_errand(struct engine *engine, struct bytes_reader *reader)
 {
     size_t lane = bytes_read(reader, 1);
@@ -123,6 +135,8 @@ static bool load_errand(struct engine *engine, struct bytes_reader *reader)
     /* Its keys are named for the lanes that it was made under. */
     size_t lane_count = engine->host.lane_count;
     if (lane == LEDGER_ONLY_LANE ? lane_count != 1 : lane_count == 1 || lane >= lane_count)
+        return true;
+    if (is_repeat(engine, keys, argument))
         return true;
     struct errand *errand = errand_new((enum errand_kind)argument.data[0]);
     buf_add(&errand->argument, str_skip(argument, 1));

@@ -2,7 +2,8 @@
 
 A sample is releases/VERSION.tar.xz. It holds
 
-    state/          a node's state directory, with decisions that are not shipped, and debts
+    state/          a node's state directory, with decisions that are not shipped, debts, and a
+                    deferred settlement
     postgres.sql    a dump, with policies, an API key, and the decisions that were shipped
     redis.json      every key: its type, its bytes as Latin-1, and when it expires
     facts.json      when it was written, and what the node answered
@@ -86,20 +87,27 @@ def write_sample(folder, nodes, redis, database):
         costs = dict.fromkeys(CLIENTS, amount) | {"llm": {"tokens": amount}}
         return [node.check(name, key="k", caller="c", cost=costs[name]).json for name in CLIENTS]
 
+    def settle(answer):
+        return node.http.post("/v1/settle", {"ticket": answer["ticket"], "cost": 10})["result"]
+
     answers = spend(10)
     reserve = {"client": "llm", "key": "r", "cost": {"tokens": 40}, "reserve": True}
     settled, unsettled = (node.http.post("/v1/check", reserve).json for _ in range(2))
+    drop = {"client": "bucket", "key": "r", "cost": 40, "reserve": True}
+    drops = [node.http.post("/v1/check", drop).json for _ in range(2)]
     repeatable = node.check("sliding", key="i", idempotency_key="once").json
     pause = {"client": "sliding", "key": "paused", "for_ms": 3_600_000}
     assert node.http.post("/v1/pause", pause)["shared"]
     assert ship_once(node.state_dir, database).returncode == 0
     settlement = {"ticket": settled["ticket"], "cost": {"tokens": 3}}
     assert node.http.post("/v1/settle", settlement)["result"] == "applied"
+    assert settle(drops[0]) == "applied"
     (folder / "redis.json").write_text(json.dumps(dump_redis(redis), indent=1))
 
     redis.kill()
     node.wait_mode("fallback")
-    answers += [*spend(5), settled, unsettled, repeatable]
+    assert settle(drops[1]) == "deferred"
+    answers += [*spend(5), *drops, settled, unsettled, repeatable]
     node.stop()
     shutil.copytree(node.state_dir, folder / "state")
     (folder / "postgres.sql").write_text(dump_postgres(database))

@@ -20,21 +20,34 @@ from harness import wait_until
 from harness.process import skewed_by
 
 
-def test_a_row_follows_a_clock_that_is_set_but_the_window_does_not(nodes, database, tmp_path):
-    offset = tmp_path / "offset"
-    offset.write_text("-3d")
-    env = skewed_by(0) | {"FAKETIME_TIMESTAMP_FILE": str(offset), "FAKETIME_NO_CACHE": "1"}
+def start_with_wrong_clock(nodes, database, offset_file, offset):
+    offset_file.write_text(offset)
+    env = skewed_by(0) | {"FAKETIME_TIMESTAMP_FILE": str(offset_file), "FAKETIME_NO_CACHE": "1"}
     del env["FAKETIME"]
     clients = {"c": {"audit": "decisions", "limits": [{"limit": 1, "window": "1h"}]}}
-    node = nodes.start({"clients": clients}, postgres=database.url, no_worker=True, env=env)
+    return nodes.start({"clients": clients}, postgres=database.url, no_worker=True, env=env)
+
+
+def test_nothing_is_said_to_be_shipped_ahead_of_a_clock_that_is_set_back(nodes, database, tmp_path):
+    node = start_with_wrong_clock(nodes, database, tmp_path / "offset", "+1d")
+    assert node.check("c").allowed
+    (tmp_path / "offset").write_text("+0d")
+    assert ship_once(node.state_dir, database).returncode == 0
+    assert database.value("SELECT shipped_until <= now() FROM sentinel.journals")
+
+
+def test_a_row_follows_a_clock_that_is_set_but_the_window_does_not(nodes, database, tmp_path):
+    offset = tmp_path / "offset"
+    node = start_with_wrong_clock(nodes, database, offset, "-3000d")
     assert node.check("c").allowed
     offset.write_text("+0d")
     node.status()
     assert not node.check("c").allowed
     node.stop()
-    assert ship_once(node.state_dir, database).returncode == 0
+    assert ship_once(node.state_dir, database, "--keep-decisions", "0").returncode == 0
     days = "round(extract(epoch FROM now() - at) / 86400)"
-    assert database.sql(f"SELECT {days} FROM sentinel.decisions ORDER BY id") == [(3,), (0,)]
+    assert database.sql(f"SELECT {days} FROM sentinel.decisions ORDER BY id") == [(3000,), (0,)]
+    assert database.value("SELECT count(*) FROM pg_tables WHERE tablename ~ '_groups_\\d'") == 2
 
 
 def test_a_row_holds_the_decision_as_it_was_answered(nodes, redis, database):
@@ -217,7 +230,7 @@ def test_old_rows_are_dropped_by_the_day_and_counts_only_on_request(nodes, datab
         at = f"date_trunc('hour', now() - interval '{days} days')"
         ms = f"(extract(epoch FROM {at}) * 1000)::bigint"
         database.sql(
-            f"SELECT sentinel.add_days({ms}, {ms});"
+            f"SELECT sentinel.add_day({ms});"
             f"INSERT INTO sentinel.decision_groups SELECT {at}, 'api', 'n', NULL, true,"
             "   'local', NULL, '{}', ARRAY[id] FROM gen_random_uuid() id;"
             f"INSERT INTO sentinel.refusals_by_hour VALUES ('api', {at}, 'k', 1);"

@@ -66,6 +66,7 @@ def test_what_a_release_stored_opens_whole(nodes, database, stack, tmp_path, rel
     node.flags |= servers
     node.restart()
     wait_until(lambda: remaining(node, *OPEN) == {85}, "the debts")
+    wait_until(lambda: node.check("bucket", key="r", peek=True)["remaining"] == 80, "the refund")
     wait_until(lambda: node.admin.delete("/v1/members/n2").status < 300, "the peer to fall silent")
     wait_until(lambda: node.check("closed", key="k", peek=True).allowed, "fail-closed clients")
     assert remaining(node, "closed") == {90}

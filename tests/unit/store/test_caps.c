@@ -156,6 +156,21 @@ TEST(settlements_that_were_done_do_not_crowd_out_a_newer_one_at_a_restart)
     assert_int_equal(rig_ask(node, &request).remaining, 1000000 - 7);
 }
 
+TEST(restarts_that_cut_a_rewrite_short_do_not_multiply_settlements)
+{
+    start("c: {limits: [{limit: 1000000, window: 1m}]}");
+    node->path = RIG_REFUSED;
+    rig_run(2000);
+    assert_int_equal(reserve_and_settle(), ENGINE_ACCEPTED);
+    for (size_t i = 0; i < 3; i++) {
+        engine_rewrite(node->engine);
+        rig_run(0);
+        rig_crash(node);
+        rig_start(node);
+        assert_int_equal(engine_status(node->engine).recovery.deferred, 1);
+    }
+}
+
 TEST(a_full_roster_counts_no_more_and_still_gives_a_share)
 {
     rig.has_redis = false;
@@ -190,6 +205,7 @@ int main(void)
         RIG_TEST(pauses_are_capped_but_a_running_one_can_be_extended),
         RIG_TEST(settlements_that_wait_for_redis_are_capped),
         RIG_TEST(settlements_that_were_done_do_not_crowd_out_a_newer_one_at_a_restart),
+        RIG_TEST(restarts_that_cut_a_rewrite_short_do_not_multiply_settlements),
         RIG_TEST(a_full_roster_counts_no_more_and_still_gives_a_share),
         cmocka_unit_test(remembered_answers_level_off_and_the_oldest_go_first),
     };
