@@ -1,5 +1,6 @@
 #include "tests/fuzz/served.h"
 
+#include <errno.h>
 #include <netinet/tcp.h>
 #include <unistd.h>
 
@@ -72,7 +73,9 @@ void served_connect(const struct endpoint *address)
     struct sockaddr_in to;
     uv_ip4_addr(address->host, (int)strtol(address->port, NULL, 10), &to);
     peer = socket(AF_INET, SOCK_STREAM, 0);
-    assert(peer >= 0 && connect(peer, (struct sockaddr *)&to, sizeof to) == 0);
+    /* If libFuzzer's alarm interrupts it, the connection is made all the same. */
+    if (connect(peer, (struct sockaddr *)&to, sizeof to) != 0)
+        assert_perror(errno == EINTR ? 0 : errno);
     /* With a reset in place of TIME_WAIT, ports do not run out. */
     setsockopt(peer, SOL_SOCKET, SO_LINGER, &(struct linger){1, 0}, sizeof(struct linger));
     setsockopt(peer, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
