@@ -12,6 +12,11 @@ int64_t clock_now_us(void)
     return fuzz_now_us;
 }
 
+int64_t clock_step_ms(void)
+{
+    return 0;
+}
+
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     log_set_level(LOG_LEVEL_OFF);
