@@ -93,7 +93,8 @@ class Caller(threading.Thread):
 
     def amend(self, path: str, body: Any, *excused: int) -> None:
         answer = self.http.post(path, body)
-        assert answer.status in (200, *excused), answer
+        is_starting = self.mortal and "waiting for its policies" in answer.text
+        assert answer.status in (200, *excused) or is_starting, answer
 
     def plain(self) -> None:
         self.check(self.rng.choice(["api", "bank"]), key=self.key(), caller="soak")
