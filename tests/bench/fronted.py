@@ -24,7 +24,7 @@ class ForwardAuth(Sentinel):
     def request(self) -> str:
         """With the headers that a proxy adds, and the usual ones that it passes on."""
         lines = [
-            f"GET /v1/auth/{self.check()['client']}/status=403/key=header:X-Api-Key HTTP/1.1",
+            f"GET /v1/auth/{self.check()['client']}/key=header:X-Api-Key HTTP/1.1",
             "Host: bench",
             "User-Agent: Mozilla/5.0 (X11; Linux x86_64; rv:128.0) Gecko/20100101 Firefox/128.0",
             "Accept: */*",

@@ -67,13 +67,15 @@ NAMES = [*sorted(CONTENDERS), *WORKLOADS, *VARIATIONS, *MEASUREMENTS]
 OUTRUN = ["nginx-lua-x1", "stick-table-x1"] if CORES > 1 else []
 FEATURE_WORKLOADS = ["many", "hot-piped", "many-piped"]
 VARIED = ["flexible-x1", f"flexible-x{CORES}", "sentinel-get", f"nginx-lua-x{CORES}"]
-# With --all these run the variations too, apart from those that mean nothing to them.
+# With --all these run the variations too, apart from those that mean nothing to them. With many
+# connections, TLS would time its handshakes, and gRPC has only half of a node's descriptors.
+NOT_FOR_GRPC = ["batches", "connections"]
 ALSO_VARIED: dict[str, list[str]] = {
-    "sentinel-post": [],
-    "sentinel-tls": [],
+    "sentinel-post": ["batches"],
+    "sentinel-tls": ["connections"],
     "sentinel-auth": ["batches"],
-    "sentinel-grpc": ["batches"],
-    "sentinel-envoy": ["fixed", "bucket", "five-limits", "clients", "overrides", "batches"],
+    "sentinel-grpc": NOT_FOR_GRPC,
+    "sentinel-envoy": [*NOT_FOR_GRPC, "fixed", "bucket", "five-limits", "clients", "overrides"],
     "sentinel-strict": ["fixed", "bucket"],
     "sentinel-cluster": ["distant"],
     "sentinel-fallback": ["distant"],

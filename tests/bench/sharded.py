@@ -26,4 +26,5 @@ class Sharded(Sentinel):
         return super().processes() | {"redis": shards}
 
     def verify_run(self) -> None:
-        verify("Redis counted", sum(map(total_charged, self.cluster.shards)), self.admitted)
+        counted = sum(map(total_charged, self.cluster.shards))
+        verify("Redis counted", counted, self.admitted * self.settings.job.limit_count)
