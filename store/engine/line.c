@@ -346,7 +346,8 @@ bool line_hear(struct engine *engine, const struct check *check, const struct de
         if (!line->refused)
             note_refusal(engine, line, check, decision, hopeful);
         put_in(engine, line, visit);
-        carry_on(engine, line);
+        if (line != old)
+            carry_on(engine, line);
     }
     if (old) {
         if (!old->refused)
