@@ -14,10 +14,11 @@ declare -A packages=(
              python3 python3-cryptography python3-psutil python3-psycopg2 python3-redis python3-yaml"
     [test]="nghttp2-client protobuf-compiler python3-grpcio python3-h2 python3-protobuf
             caddy chromium chromium-driver iproute2 libfaketime mount nftables nginx pgbouncer
-            jq nodejs python3-jsonschema python3-pytest python3-pytest-xdist python3-selenium"
+            jq nodejs python3-jsonschema python3-pytest python3-pytest-xdist python3-selenium
+            xz-utils"
     [lint]="black clang-format clang-tidy eslint flake8 lua-check mypy node-typescript shellcheck"
     [deb]="dpkg-dev file"
-    [fuzz]="clang libclang-rt-dev"
+    [fuzz]="clang libclang-rt-dev xz-utils"
     [bench]="protobuf-compiler python3-grpcio python3-protobuf
              chromium chromium-driver libnginx-mod-http-lua lua-nginx-redis nginx nodejs
              python3-selenium"

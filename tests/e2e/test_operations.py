@@ -181,7 +181,7 @@ def test_status_of_the_whole_cluster_asks_each_node(nodes):
     assert (first["node"], second["node"], second["checks"]["allowed"]) == ("n1", "n2", 1)
     assert third["node"] == "n3" and "left" in third["error"]
     assert re.search(r"n2 +yes +local", sentinel(*command).stdout)
-    assert re.search(r"On n2:\nCLIENT.*\nbank ", sentinel(*command, "--client", "bank").stdout)
+    assert re.search(r"On n2:\nCLIENT.*\napi ", sentinel(*command, "--client", "api").stdout)
 
 
 def test_watch_prints_again_and_outlasts_the_node(nodes):
