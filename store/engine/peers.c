@@ -114,8 +114,10 @@ void roster_hear(struct roster *roster, struct str name, struct str address, boo
         roster_mark_heard(roster, peer);
     for (size_t lane = 0; guards && lane < roster->lane_count; lane++) {
         struct signature *signature = &peer->signatures[lane];
-        if (!signature->heard_ms && !signature->admitted_ms && signature->claim == CLAIM_NONE)
+        if (!signature->heard_ms && !signature->admitted_ms && signature->claim == CLAIM_NONE) {
             signature->claim = CLAIM_MADE;
+            roster->changes++;
+        }
         roster->lanes[lane].wants_sync |=
             signature->claim == CLAIM_MADE || signature->restored != roster->lanes[lane].epoch;
     }

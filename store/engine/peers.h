@@ -22,6 +22,7 @@ enum {
     ENTRY_RUNNING = 1,   /* the node wrote this itself, and is not leaving */
     ENTRY_GUARDS = 2,    /* it serves fail-closed clients, so may admit one at any time */
     ENTRY_FORGOTTEN = 4, /* an operator said so */
+    ENTRY_CLAIMED = 8,   /* in the ledger alone: gossip said that it guards; see `claim` */
 };
 
 struct entry {

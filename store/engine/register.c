@@ -162,6 +162,7 @@ void roster_save(const struct roster *roster, struct buf *out)
                 roster->lane_count ? &peer->signatures[lane] : &unsigned_peer;
             struct entry entry = entry_of(peer, signature);
             entry.flags |= signature->active ? ENTRY_GUARDS : 0;
+            entry.flags |= signature->claim != CLAIM_NONE ? ENTRY_CLAIMED : 0;
             entry_encode(&entry, out);
         }
     }
@@ -189,6 +190,7 @@ static bool load_peer(struct roster *roster, struct bytes_reader *reader)
                 .admitted_ms = entry.admitted_ms,
                 .restored = entry.restored,
                 .active = entry.flags & ENTRY_GUARDS,
+                .claim = entry.flags & ENTRY_CLAIMED ? CLAIM_MADE : CLAIM_NONE,
                 .offer = peer->forgotten ? OFFER_DUE : OFFER_NONE,
             };
     }
