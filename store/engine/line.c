@@ -3,7 +3,10 @@
  * There is one for a client's undivided limits, and one for each key. Limits that share a line are
  * waited for together, so small costs cannot slip past a large one by another limit. Only the head
  * asks Redis: when its refusal said that there would be room, and now and then in case a refund has
- * made room sooner. Once it is allowed, all that fit in what it left go together. */
+ * made room sooner. Once it is allowed, all that fit in what it left go together.
+ *
+ * A visit stands in one line, though its limits may have several. When its turn comes and an older
+ * visit waits in another of them, it moves there. */
 #include "base/mem.h"
 #include "store/engine/visit.h"
 
@@ -21,6 +24,7 @@ struct line {
     struct list visits;     /* those that are not busy, oldest first */
     struct visit *last_put; /* NULL once it has left */
     size_t count, busy;
+    uint64_t first_busy;              /* the serial of the oldest attempt in this round */
     uint64_t costs[POLICY_UNITS_MAX]; /* of `visits` */
     uint64_t room[POLICY_UNITS_MAX];  /* that the last attempt left */
 
@@ -119,9 +123,50 @@ static void put_in(struct engine *engine, struct line *line, struct visit *visit
     alarm_set(&engine->alarms, &visit->alarm, visit->cancelled ? 0 : visit->wait_until_us);
 }
 
+static bool is_ahead(const struct line *line, const struct visit *visit)
+{
+    return line && line != visit->line &&
+           ((line->busy && line->first_busy < visit->serial) ||
+            (line->count && visit_of(line->visits.next)->serial < visit->serial));
+}
+
+/* A line other than its own, in which an older visit waits for one of its counters. */
+static struct line *find_line_ahead(struct engine *engine, struct visit *visit)
+{
+    if (engine->visits.lines.count == (visit->line != NULL))
+        return NULL;
+    struct check_terms terms;
+    visit_terms(engine, visit, &terms);
+    struct str client = visit->client->name;
+    struct line *ahead = NULL;
+    bool undivided = false;
+    for (size_t i = 0; i < terms.charge_count; i++) {
+        const struct check_charge *term = &terms.charges[i];
+        if (term->cost > rule_capacity(&term->limit->rule, term->size))
+            return NULL; /* no wait can help, as an attempt will say */
+        struct line *line =
+            term->key.len ? find(engine, client, term->limit->per, term->key) : NULL;
+        if (!ahead && is_ahead(line, visit))
+            ahead = line;
+        undivided |= !term->key.len;
+    }
+    if (ahead)
+        return ahead;
+    /* The client's line waits for an undivided limit, or else for what stops every check. */
+    struct line *line = find(engine, client, STR(""), STR(""));
+    return is_ahead(line, visit) && (undivided || !line->standing.limit) ? line : NULL;
+}
+
+/* Lets the line's head go: to Redis, or behind an older visit in another line. */
 static void attempt(struct engine *engine, struct line *line, struct visit *visit)
 {
+    struct line *ahead = find_line_ahead(engine, visit);
     take_out(line, visit);
+    if (ahead) {
+        put_in(engine, ahead, visit);
+        return;
+    }
+    line->first_busy = MIN(line->first_busy, visit->serial);
     line->busy++;
     visit_attempt(engine, visit);
 }
@@ -152,6 +197,7 @@ static void begin_round(struct engine *engine, struct line *line)
 {
     alarm_clear(&engine->alarms, &line->alarm);
     line->refused = false;
+    line->first_busy = UINT64_MAX;
     line->busy++; /* a verdict may come at once, and must not end the round */
 }
 
@@ -237,28 +283,9 @@ static void turn_away(struct engine *engine, const struct line *line, struct vis
 
 bool line_join(struct engine *engine, struct visit *visit)
 {
-    if (!engine->visits.lines.count)
+    struct line *line = find_line_ahead(engine, visit);
+    if (!line)
         return false;
-    struct check_terms terms;
-    visit_terms(engine, visit, &terms);
-    struct str client = visit->client->name;
-    struct line *line = NULL;
-    bool undivided = false;
-    for (size_t i = 0; i < terms.charge_count; i++) {
-        const struct check_charge *term = &terms.charges[i];
-        if (term->cost > rule_capacity(&term->limit->rule, term->size))
-            return false; /* no wait can help, as an attempt will say */
-        if (!line && term->key.len)
-            line = find(engine, client, term->limit->per, term->key);
-        undivided |= !term->key.len;
-    }
-    if (!line) {
-        /* The client's line waits for an undivided limit, or else for what stops every check. */
-        line = find(engine, client, STR(""), STR(""));
-        if (!line || (line->standing.limit && !undivided))
-            return false;
-    }
-
     int64_t ready_us = earliest_us(line, visit);
     if (ready_us > visit->wait_until_us && !line->hopeful)
         turn_away(engine, line, visit, ready_us);

@@ -84,6 +84,24 @@ TEST(small_costs_do_not_starve_a_large_one)
     assert_int_equal(small[8].at_ms, large.at_ms + 1000);
 }
 
+TEST(waiters_for_their_own_keys_do_not_starve_one_for_the_whole_client)
+{
+    start("", "{name: all, limit: 10, window: 1s, algorithm: strict},"
+              "{name: each, limit: 10, window: 5s, algorithm: bucket, per: key}");
+    static struct rig_answer small[20];
+    struct rig_answer large;
+    rig_spend(n1, "a", 10);
+    rig_run(1000);
+    for (size_t i = 0; i < COUNT_OF(small); i++) {
+        if (i == 5)
+            wait_for("b", 10, 60000, &large);
+        wait_for("a", 1, 60000, &small[i]);
+    }
+    rig_run(30000);
+    assert_true(large.allowed && small[19].allowed);
+    assert_true(small[4].at_ms < large.at_ms && large.at_ms < small[5].at_ms);
+}
+
 TEST(a_deadline_that_cannot_be_met_is_refused_at_once)
 {
     start("", STRICT);
@@ -255,6 +273,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         RIG_TEST(waiters_go_in_order_as_soon_as_there_is_room_and_share_their_calls),
         RIG_TEST(small_costs_do_not_starve_a_large_one),
+        RIG_TEST(waiters_for_their_own_keys_do_not_starve_one_for_the_whole_client),
         RIG_TEST(a_deadline_that_cannot_be_met_is_refused_at_once),
         RIG_TEST(one_key_does_not_wait_behind_another),
         RIG_TEST(a_cancelled_waiter_spends_nothing_and_lets_the_next_go),
