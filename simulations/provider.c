@@ -187,9 +187,6 @@ static void charge_call(struct provider *provider, const struct outcall *call,
         if (view.refill)
             view.refill =
                 judge_lone_share(provider->judge, call->node, client, limit, view.refill, now_ms);
-        /* A share that grows drains a bucket as if it had been so since the bucket's stamp. */
-        if (view.refill && provider->scenario->fault_count)
-            size *= 2;
     }
     double amount = log->reserved > (double)size ? held(provider, log, limit, view, now_ms) : 0;
     if (amount > (double)size * (1 + 1e-9))
@@ -202,13 +199,11 @@ static void check_order(struct provider *provider, const struct outcall *call, i
 {
     const struct flow *flow = flow_of(provider, call);
     const struct client *client = flow->client;
-    bool is_divided = client->limits[0].per.len > 0;
-    /* Limits that are divided differently have lines of their own, with no order between them. */
-    bool has_one_line = true;
-    for (size_t i = 0; i < client->limit_count; i++)
-        has_one_line &= str_equal(client->limits[i].per, client->limits[0].per);
-    if (!flow->wait_ms || !has_one_line)
+    if (!flow->wait_ms)
         return;
+    bool is_divided = false;
+    for (size_t i = 0; i < client->limit_count; i++)
+        is_divided |= client->limits[i].per.len > 0;
     /* A check that Redis has yet to refuse is in no line, nor is a retry that awaits its twin. */
     int64_t lined_up_ms = call->asked_ms - 2 * provider->scenario->redis_timeout_ms;
     LIST_EACH (link, &provider->waiting) {

@@ -210,6 +210,19 @@ void counter_charge(struct counter *counter, const struct timing *timing, int64_
     SLICES(counter)[counter->count++] = (struct slice){now_ms, amount};
 }
 
+void counter_quicken(struct counter *counter, const struct timing *timing, int64_t now_ms,
+                     uint64_t drain)
+{
+    struct slice bucket = pour(counter, timing, now_ms);
+    int64_t elapsed_ms = MAX(now_ms - bucket.stamp_ms, 0);
+    double gone = drained(timing, elapsed_ms);
+    /* What has drained of the next unit is kept, as the time that it takes at the new rate. */
+    double part = (double)elapsed_ms * (double)timing->drain - gone * (double)timing->period_ms;
+    SLICES(counter)
+    [0] = (struct slice){now_ms - (int64_t)(part / (double)drain), bucket.amount - (uint64_t)gone};
+    counter->count = bucket.amount > 0;
+}
+
 void counter_refund(struct counter *counter, const struct timing *timing, int64_t now_ms,
                     int64_t stamp_ms, uint64_t amount)
 {

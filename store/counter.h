@@ -74,6 +74,9 @@ void counter_clear(struct counter *counter);
 uint64_t counter_held(const struct counter *counter, const struct timing *timing, int64_t now_ms);
 void counter_charge(struct counter *counter, const struct timing *timing, int64_t now_ms,
                     uint64_t amount);
+/* Has a bucket drain by `timing` until now, so that a faster `drain` applies only from now on. */
+void counter_quicken(struct counter *counter, const struct timing *timing, int64_t now_ms,
+                     uint64_t drain);
 /* Takes back up to `amount` of what was charged at `stamp_ms`, and nothing of a later slice. A
  * bucket has only one, so there the caller must cut `amount` first (engine/refunds.h). */
 void counter_refund(struct counter *counter, const struct timing *timing, int64_t now_ms,

@@ -74,6 +74,8 @@ static uint64_t held_after(const struct engine *engine, const struct check *chec
                            const struct charge *charge, enum source source, int64_t redis_ms)
 {
     const struct tally *tally = charge->tally;
+    if (!charge->drain)
+        return 0; /* only a bucket's refund depends on it */
     if (source == SOURCE_SHARED) {
         struct timing timing = meter_timing(tally->meter, charge->drain);
         return counter_held(&tally->mirror->seen, &timing, redis_ms);
@@ -125,9 +127,8 @@ static uint64_t cut_own_refund(struct engine *engine, const struct timing *timin
                                const struct change *change, int64_t stamp_ms)
 {
     const struct tally *tally = change->charge.tally;
-    const uint64_t name[] = {tally->meter->salt,
-                             hash_keyed(&engine->host.secret, tally_key(tally))};
-    const uint8_t *id = (const uint8_t *)name;
+    uint8_t id[MEMO_ID_SIZE];
+    memo_name(&engine->tickets, tally->meter->id, tally_key(tally), id);
     int64_t now_ms = engine_now_ms(engine);
     struct buf log = {0};
     uint64_t refund = refunds_cut(memo_get(&engine->tickets, id, now_ms), timing, now_ms,
@@ -144,6 +145,7 @@ static void change_here(struct engine *engine, const struct client *client, bool
 {
     struct tally *tally = change->charge.tally;
     struct timing timing = own_timing(engine, client, &change->charge, local);
+    tally_set_drain(tally, (uint64_t)timing.drain, engine_now_ms(engine));
     uint64_t taken = change->taken;
     if (taken && timing.drain)
         taken = cut_own_refund(engine, &timing, change, stamp_ms);

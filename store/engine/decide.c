@@ -337,7 +337,6 @@ static void spend_share(struct engine *engine, struct lane *lane, const struct c
             engine->table.debtors++;
         }
         counter_charge(&mirror->owed, &tally->meter->timing, engine_now_ms(engine), share->cost);
-        mirror->owed_drain = share->drain;
         mirror->owes_more = true;
         reconcile_review(&engine->lanes[mirror->lane], mirror);
     }
@@ -367,6 +366,7 @@ void decide_locally(struct engine *engine, struct check *check)
     for (size_t i = 0; i < check->charge_count; i++) {
         const struct charge *charge = &check->charges[i];
         shares[i] = decide_share(engine, check->client, charge, !check->lane);
+        tally_set_drain(charge->tally, shares[i].drain, now.node_ms);
         findings[i] = examine_share(engine, check, charge, &shares[i], now);
         admitted &= findings[i].fits || charge->advisory;
     }

@@ -7,8 +7,8 @@
  *              count[1] of lanes: epoch[8] restored[8] admitted_ms[6] offset_us[8]
  *     roster   length[4], then what roster_save() writes
  *     meter    id (a run) timing fail_closed[1]
- *     tally    of the last meter: key (a run) fullness[1] own (a run) mirrored[1], and if so:
- *              lane[1] epoch[8] debt[8], for a bucket drain[6] and its share[6],
+ *     tally    of the last meter: key (a run) fullness[1] own (a run), for a bucket own_drain[6],
+ *              mirrored[1], and if so: lane[1] epoch[8] debt[8], for a bucket drain[6],
  *              seen (a run) owed (a run)
  *     pause    until_ms[6] subject (a run)
  *     errand   lane[1] fail_closed[1] keep_until_ms[6] keys (a run) argument (a run); one that was
@@ -121,15 +121,16 @@ static void save_tally(struct engine *engine, struct tally *tally)
     bytes_add_run(out, tally_key(tally));
     bytes_add(out, 1, tally->fullness);
     counter_encode(&tally->own, out);
+    bool is_bucket = tally->meter->timing.period_ms;
+    if (is_bucket)
+        bytes_add(out, COUNTER_FIELD_SIZE, tally->own_drain);
     bytes_add(out, 1, tally->mirror != NULL);
     if (tally->mirror) {
         bytes_add(out, 1, saved_lane(engine, tally->mirror->lane));
         bytes_add(out, 8, tally->mirror->epoch);
         bytes_add(out, 8, tally->mirror->debt_id);
-        if (tally->meter->timing.period_ms) {
+        if (is_bucket)
             bytes_add(out, COUNTER_FIELD_SIZE, tally->mirror->drain);
-            bytes_add(out, COUNTER_FIELD_SIZE, tally->mirror->owed_drain);
-        }
         counter_encode(&tally->mirror->seen, out);
         counter_encode(&tally->mirror->owed, out);
     }

@@ -38,6 +38,14 @@ void memo_free(struct memo *memo)
     map_free(&memo->notes);
 }
 
+void memo_name(const struct memo *memo, struct str first, struct str second,
+               uint8_t id[MEMO_ID_SIZE])
+{
+    const uint64_t hashes[] = {hash_keyed(&memo->notes.secret, first),
+                               hash_keyed(&memo->notes.secret, second)};
+    memcpy(id, hashes, MEMO_ID_SIZE);
+}
+
 struct str memo_get(const struct memo *memo, const uint8_t *id, int64_t now_ms)
 {
     const struct note *note = map_get(&memo->notes, key_of(id));

@@ -14,6 +14,9 @@ struct memo {
 
 void memo_init(struct memo *memo, struct hash_key secret);
 void memo_free(struct memo *memo);
+/* An id for something that has none, from two texts that together name it. */
+void memo_name(const struct memo *memo, struct str first, struct str second,
+               uint8_t id[MEMO_ID_SIZE]);
 /* Empty if absent. It lasts until the next memo_put(). */
 struct str memo_get(const struct memo *memo, const uint8_t *id, int64_t now_ms);
 /* An empty value removes it. */

@@ -7,7 +7,7 @@
  *
  *     keys       the marker; each counter with its base and its receipt; then keys to delete
  *     argument   one moment on the node's clock[6] and on Redis's[6], count[2], timings,
- *                then for each counter: timing[2] owed_drain[6] seen (a run) owed (a run)
+ *                then for each counter: timing[2] own_drain[6] seen (a run) owed (a run)
  *     reply      an item for each counter, as it now is */
 #include "base/log.h"
 #include "store/engine/state.h"
@@ -114,7 +114,7 @@ void reconcile_send(struct lane *lane)
             command_end_key(command);
         }
         bytes_add(&command->items, 2, command_timing(command, tally->meter, mirror->drain));
-        bytes_add(&command->items, COUNTER_FIELD_SIZE, mirror->owed_drain);
+        bytes_add(&command->items, COUNTER_FIELD_SIZE, tally->own_drain);
         counter_encode(needs_restoring(lane, mirror) ? &mirror->seen : &(struct counter){0},
                        &command->items);
         counter_encode(&mirror->owed, &command->items);

@@ -61,6 +61,11 @@ static bool load_counter(struct counter *counter, struct bytes_reader *reader)
     return true;
 }
 
+static uint64_t load_drain(const struct tally *tally, struct bytes_reader *reader)
+{
+    return tally->meter->timing.period_ms ? bytes_read(reader, COUNTER_FIELD_SIZE) : 0;
+}
+
 static bool load_mirror(struct engine *engine, struct tally *tally, struct bytes_reader *reader)
 {
     struct table *table = &engine->table;
@@ -72,9 +77,7 @@ static bool load_mirror(struct engine *engine, struct tally *tally, struct bytes
                                                        : tally->meter->tag);
     mirror->epoch = bytes_read(reader, 8);
     mirror->debt_id = bytes_read(reader, 8);
-    bool is_bucket = tally->meter->timing.period_ms;
-    mirror->drain = is_bucket ? bytes_read(reader, COUNTER_FIELD_SIZE) : 0;
-    mirror->owed_drain = is_bucket ? bytes_read(reader, COUNTER_FIELD_SIZE) : 0;
+    mirror->drain = load_drain(tally, reader);
     table->debtors -= mirror->owed.count > 0;
     bool sound = load_counter(&mirror->seen, reader) && load_counter(&mirror->owed, reader);
     table->debtors += mirror->owed.count > 0;
@@ -92,8 +95,9 @@ static bool load_tally(struct engine *engine, struct meter *meter, struct bytes_
     struct tally *tally = table_tally(table, meter, key, engine_now_ms(engine));
     tally->barred = false;
     tally->fullness = (uint8_t)bytes_read(reader, 1);
-    bool sound = load_counter(&tally->own, reader) &&
-                 (!bytes_read(reader, 1) || load_mirror(engine, tally, reader));
+    bool sound = load_counter(&tally->own, reader);
+    tally->own_drain = load_drain(tally, reader);
+    sound = sound && (!bytes_read(reader, 1) || load_mirror(engine, tally, reader));
     table_recount(table, tally);
     table_trim(table, engine_moment(engine, NULL));
     return sound;
@@ -111,9 +115,8 @@ static bool load_pause(struct engine *engine, struct bytes_reader *reader)
  */
 static bool is_repeat(struct engine *engine, struct str keys, struct str argument)
 {
-    const uint64_t name[] = {hash_keyed(&engine->host.secret, keys),
-                             hash_keyed(&engine->host.secret, argument)};
-    const uint8_t *id = (const uint8_t *)name;
+    uint8_t id[MEMO_ID_SIZE];
+    memo_name(&engine->tickets, keys, argument, id);
     bool is_known = memo_get(&engine->tickets, id, engine_now_ms(engine)).len > 0;
     memo_put(&engine->tickets, id, STR("E"), engine_now_ms(engine), MS_PER_MINUTE);
     return is_known;

@@ -185,6 +185,16 @@ int64_t tally_life_ms(const struct tally *tally, struct moment now)
     return MAX(own_ms, MAX(owed_ms, seen_ms));
 }
 
+/* A bucket drains at one rate since its stamp, so a larger share would free what is still spent. */
+void tally_set_drain(struct tally *tally, uint64_t drain, int64_t now_ms)
+{
+    if (tally->own_drain && drain > tally->own_drain) {
+        struct timing before = meter_timing(tally->meter, tally->own_drain);
+        counter_quicken(&tally->own, &before, now_ms, drain);
+    }
+    tally->own_drain = drain;
+}
+
 /* How much would be lost with it. A debt, or what a fail-closed client may need restored, cannot be
  * learned again from Redis; an exhausted key would use up a mark in the overflow. */
 static unsigned worth(const struct tally *tally, struct moment now)

@@ -51,7 +51,6 @@ struct mirror {
     struct counter owed; /* local spending that Redis has not acknowledged */
     uint64_t debt_id;    /* names the receipt for `owed` */
     uint64_t drain;      /* of a bucket, at its last check */
-    uint64_t owed_drain; /* and this node's share of that, when it last spent */
     struct list link;    /* in one of reconcile.c's lists */
     struct tally *tally;
 };
@@ -63,7 +62,8 @@ struct tally {
     struct meter *meter;
     struct mirror *mirror; /* NULL under local counting */
     struct counter own;    /* all local spending, charged to Redis or not */
-    uint16_t bytes;        /* as last counted against the cap */
+    uint64_t own_drain; /* of a bucket: this node's share of the rate, when `own` was last used */
+    uint16_t bytes;     /* as last counted against the cap */
     uint16_t key_len;
     uint8_t fullness; /* at its last decision, from 0 to TALLY_EXHAUSTED */
     bool unsaved : 1; /* differs from the ledger */
@@ -119,6 +119,8 @@ void table_sweep(struct table *table, size_t first, size_t end, struct moment no
 /* The wait until nothing counts on it. */
 int64_t tally_life_ms(const struct tally *tally, struct moment now);
 
+/* Call before using a bucket's `own` under this share of the rate. */
+void tally_set_drain(struct tally *tally, uint64_t drain, int64_t now_ms);
 /* An index into script_tags. */
 size_t tag_of_client(struct str name);
 

@@ -39,7 +39,7 @@ struct ticket {
     struct ticket_charge {
         struct str limit, key;
         uint64_t size;
-        uint64_t held; /* by the counter that was charged, just afterwards */
+        uint64_t held; /* by the bucket that was charged, just afterwards */
     } charges[POLICY_LIMITS_MAX];
 };
 

@@ -30,9 +30,9 @@ end
 
 -- What is left of a debt to a bucket. It drains at the node's share alone, since every other node
 -- may owe as much, and the bucket had only one drain for them all.
-local function undrained(timing, debt, owed_drain)
+local function undrained(timing, debt, own_drain)
   table.sort(debt, function(a, b) return a[1] > b[1] end)
-  local share, sum, level = {period = timing.period, drain = owed_drain}, 0, 0
+  local share, sum, level = {period = timing.period, drain = own_drain}, 0, 0
   for _, slice in ipairs(debt) do
     sum = sum + slice[2]
     level = math.max(level, sum - drained(share, now - slice[1]))
@@ -60,8 +60,8 @@ local function reconcile()
   local timings, reply = read_timings(), {heading(DONE)}
   for i = 1, count do
     local key, base_key, receipt_key = 3 * i - 1, 3 * i, 3 * i + 1
-    local timing, owed_drain, seen, owed
-    timing, owed_drain, seen, owed, position = parse('<HI6Hc0Hc0', request, position)
+    local timing, own_drain, seen, owed
+    timing, own_drain, seen, owed, position = parse('<HI6Hc0Hc0', request, position)
     timing = timings[timing]
 
     local value = counter_or_nil(stored[key])
@@ -70,7 +70,7 @@ local function reconcile()
     local lost = {}
     if timing.drain then
       restore_bucket(timing, counter, seen)
-      add(timing, counter, now, undrained(timing, debt, owed_drain))
+      add(timing, counter, now, undrained(timing, debt, own_drain))
     else
       lost = take_excess(base, unfold(timing, seen), 0)
       add_all(timing, counter, lost)

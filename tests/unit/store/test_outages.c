@@ -145,6 +145,23 @@ TEST(a_buckets_drain_is_not_counted_once_for_each_node_that_owes)
     assert_in_range(3600 - rig_peek(n1, "k").remaining, 1200, 1503);
 }
 
+TEST(a_share_that_grows_drains_a_bucket_faster_only_from_then_on)
+{
+    start(2, "c: {limits: [{limit: 400, window: 100s, algorithm: bucket}]}");
+    set_path(n1, RIG_REFUSED);
+    assert_int_equal(rig_spend(n1, "k", 101), 100);
+    rig_run(90000);
+    assert_int_equal(rig_spend(n1, "k", 101), 90);
+
+    rig_crash(n1);
+    rig_crash(n2);
+    rig_start(n1);
+    rig_gossip();
+    assert_int_equal(rig_spend(n1, "k", 201), 100);
+    rig_run(10000);
+    assert_int_equal(rig_spend(n1, "k", 201), 20);
+}
+
 static void expect_uncounted(void *given, const struct decision *decision)
 {
     assert_true(decision->allowed);
@@ -192,6 +209,7 @@ int main(void)
         RIG_TEST(answers_that_wait_for_redis_leave_room_for_settlements),
         RIG_TEST(a_settlement_in_flight_survives_a_rewrite_of_the_ledger),
         RIG_TEST(a_buckets_drain_is_not_counted_once_for_each_node_that_owes),
+        RIG_TEST(a_share_that_grows_drains_a_bucket_faster_only_from_then_on),
         RIG_TEST(advisory_limits_refuse_nothing_even_for_a_fail_closed_client),
         RIG_TEST(a_retry_whose_twin_is_undecided_fails_by_its_deadline_and_is_not_charged),
     };
