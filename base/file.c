@@ -2,12 +2,13 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <sodium.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
-enum { READ_SIZE = 64 * 1024 };
+enum { READ_SIZE = 64 * 1024, SECRET_MAX = 64 * 1024 };
 
 bool file_read(const char *path, size_t size_max, struct buf *out, struct error *error)
 {
@@ -33,6 +34,18 @@ bool file_read(const char *path, size_t size_max, struct buf *out, struct error 
         ok = error_set(error, "%s is larger than the cap of %zu bytes", path, size_max);
     close(fd);
     return ok;
+}
+
+char *file_read_secret(const char *path, struct error *error)
+{
+    struct buf content = {0};
+    char *secret = file_read(path, SECRET_MAX, &content, error)
+                       ? str_copy(str_trim(str_skip_bom(buf_str(&content))))
+                       : NULL;
+    if (content.len)
+        sodium_memzero(content.data, content.len);
+    buf_free(&content);
+    return secret;
 }
 
 bool file_write_all(int fd, struct str bytes)

@@ -28,6 +28,12 @@ struct str str_trim(struct str s)
     return s;
 }
 
+struct str str_skip_bom(struct str s)
+{
+    const struct str mark = STR("\xef\xbb\xbf");
+    return str_starts_with(s, mark) ? str_skip(s, mark.len) : s;
+}
+
 struct str str_split(struct str *rest, char separator)
 {
     struct str head = *rest;

@@ -36,6 +36,8 @@ bool str_equal_fold(struct str a, struct str b);
 bool str_starts_with(struct str s, struct str prefix);
 /* Without leading and trailing ASCII white space. */
 struct str str_trim(struct str s);
+/* Without the byte order mark that an editor may have put first. */
+struct str str_skip_bom(struct str s);
 /* Returns what precedes the first `separator` (or all of `*rest`) and leaves what follows it. */
 struct str str_split(struct str *rest, char separator);
 /* Parses decimal digits and nothing else. False if there are none, or the value passes `max`. */

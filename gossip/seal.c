@@ -69,10 +69,7 @@ bool seal_keys_derive(struct seal_keys *keys, const char *cluster, struct str se
         return error_set(error, "cannot start libsodium");
     *keys = (struct seal_keys){.cluster = (uint32_t)hash_stable(str_from(cluster))};
 
-    const struct str byte_order_mark = STR("\xef\xbb\xbf");
-    if (str_starts_with(secrets, byte_order_mark))
-        secrets = str_skip(secrets, byte_order_mark.len);
-    while (secrets.len) {
+    for (secrets = str_skip_bom(secrets); secrets.len;) {
         for (struct str line = str_split(&secrets, '\n'); line.len;) {
             struct str secret = str_trim(str_split(&line, ','));
             if (secret.len && !add_key(keys, cluster, secret, error))

@@ -14,7 +14,6 @@
 enum {
     FLAGS_MAX = 48,
     NAME_SIZE = 64,
-    SECRET_FILE_MAX = 64 * 1024,
     /* What getopt_long() returns: a letter, or one of these plus the flag's index. */
     CODE_VALUE = 256,
     CODE_FILE = CODE_VALUE + FLAGS_MAX,
@@ -150,7 +149,6 @@ static bool parse_value(const struct flag *flag, const char *value, struct error
     return true;
 }
 
-/* Takes the file's text without the byte order mark and line end that an editor may have added. */
 static bool parse_file(const struct flag *flag, const char *path, struct error *error)
 {
     static char *kept[FLAGS_MAX]; /* until exit, like the arguments */
@@ -158,18 +156,9 @@ static bool parse_file(const struct flag *flag, const char *path, struct error *
 
     if (flag->secret_path)
         *flag->secret_path = path;
-    struct buf content = {0};
-    bool ok = file_read(path, SECRET_FILE_MAX, &content, error);
-    if (ok) {
-        struct str text = buf_str(&content);
-        if (str_starts_with(text, STR("\xef\xbb\xbf")))
-            text = str_skip(text, 3);
-        assert(kept_count < FLAGS_MAX);
-        kept[kept_count] = str_copy(str_trim(text));
-        ok = parse_value(flag, kept[kept_count++], error) || error_wrap(error, "%s", path);
-    }
-    buf_free(&content);
-    return ok;
+    assert(kept_count < FLAGS_MAX);
+    char *text = kept[kept_count++] = file_read_secret(path, error);
+    return text && (parse_value(flag, text, error) || error_wrap(error, "%s", path));
 }
 
 static void clear(const struct flag *flag)

@@ -51,8 +51,7 @@ void http_json_init(void)
 json_t *http_json_borrow(struct str body, struct error *error)
 {
     assert(!arena.used);
-    if (str_starts_with(body, STR("\xef\xbb\xbf")))
-        body = str_skip(body, 3);
+    body = str_skip_bom(body);
     if (!body.len) {
         error_set(error, "the body is empty, but should be JSON");
         return NULL;

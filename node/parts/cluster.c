@@ -11,7 +11,7 @@
 #include "gossip/udp.h"
 #include "node/monitor/prometheus.h"
 
-enum { SECRET_FILE_MAX = 4096, COMPLAINT_GAP_MS = 60000 };
+enum { COMPLAINT_GAP_MS = 60000 };
 
 struct cluster {
     struct cluster_options options;
@@ -145,11 +145,10 @@ void cluster_reload(struct cluster *cluster)
     const char *path = cluster->options.secret_file;
     if (!path)
         return;
-    struct buf text = {0};
     struct seal_keys keys;
     struct error error;
-    if (file_read(path, SECRET_FILE_MAX, &text, &error) &&
-        seal_keys_derive(&keys, cluster->options.cluster, buf_str(&text), &error)) {
+    char *text = file_read_secret(path, &error);
+    if (text && seal_keys_derive(&keys, cluster->options.cluster, str_from(text), &error)) {
         cluster->keys = keys;
         key_tickets(cluster);
         if (cluster->gossip)
@@ -159,9 +158,9 @@ void cluster_reload(struct cluster *cluster)
         log_error("keeping the old cluster secrets: %s", error.message);
     }
     sodium_memzero(&keys, sizeof keys);
-    if (text.data)
-        sodium_memzero(text.data, text.len);
-    buf_free(&text);
+    if (text)
+        sodium_memzero(text, strlen(text));
+    free(text);
 }
 
 void cluster_close(struct cluster *cluster)

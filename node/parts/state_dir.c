@@ -10,7 +10,7 @@
 #include "base/log.h"
 #include "base/mem.h"
 
-enum { TOKEN_BYTES = 24, TOKEN_FILE_MAX = 4096 };
+enum { TOKEN_BYTES = 24 };
 
 static const char lock_name[] = "node.lock";
 static const char token_name[] = "admin.token";
@@ -62,16 +62,12 @@ bool state_dir_claim(const char *path, struct error *error)
 char *state_dir_read_token(const char *path, struct error *error)
 {
     char *token_path = file_path(path, token_name);
-    struct buf content = {0};
-    char *token = NULL;
-    if (file_read(token_path, TOKEN_FILE_MAX, &content, error)) {
-        struct str text = str_trim(buf_str(&content));
-        if (text.len)
-            token = str_copy(text);
-        else
-            error_set(error, "%s is empty; remove it, and the node generates a token", token_path);
+    char *token = file_read_secret(token_path, error);
+    if (token && !*token) {
+        error_set(error, "%s is empty; remove it, and the node generates a token", token_path);
+        free(token);
+        token = NULL;
     }
-    buf_free(&content);
     free(token_path);
     return token;
 }
