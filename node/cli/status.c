@@ -115,6 +115,20 @@ static void add_redis(struct buf *rows, json_t *status)
                    number_at(status, "recovery.owed"));
 }
 
+static void add_member_warnings(struct buf *rows, json_t *status, const char *label)
+{
+    size_t i;
+    json_t *member;
+    json_array_foreach (at(status, "cluster.members"), i, member) {
+        const char *name = text_at(member, "name");
+        const char *state = text_at(member, "state");
+        if (!strcmp(state, "dead") || !strcmp(state, "unheard"))
+            buf_printf(rows, "%s\t%s is down or cut off\n", label, name);
+        else if (!strcmp(state, "registered") && at(status, "cluster.gossip"))
+            buf_printf(rows, "%s\t%s reaches Redis, but gossip does not hear it\n", label, name);
+    }
+}
+
 static void add_warnings(struct buf *rows, json_t *status, const char *label)
 {
     static const struct {
@@ -138,6 +152,7 @@ static void add_warnings(struct buf *rows, json_t *status, const char *label)
             buf_printf(rows, "%s\t%s%s\n", label, warnings[i].text,
                        json_is_true(value) ? "" : json_string_value(value));
     }
+    add_member_warnings(rows, status, label);
 }
 
 static void add_summary(struct buf *out, json_t *status)

@@ -232,7 +232,7 @@ static struct cluster_member from_roster(const struct membership *membership,
         .state = entry->registered ? "registered" : "unheard",
         .address = entry->address,
     };
-    if (member)
+    if (member && !(member->state == MEMBER_DEAD && entry->registered))
         listed = from_gossip(membership, member);
     listed.counted = entry->counted;
     listed.awaited = entry->awaited;

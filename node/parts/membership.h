@@ -31,8 +31,8 @@ struct node_report {
 /* This node or a peer, as gossip and the roster know it together. */
 struct cluster_member {
     const char *name;
-    /* "alive", "suspect", "dead" or "left". For a node that only the roster knows: "registered"
-     * while Redis hears from it, else "unheard". */
+    /* "alive", "suspect", "dead" or "left". But "registered" if Redis hears from one that gossip
+     * does not know or takes for dead; and "unheard" if only the roster remembers it. */
     const char *state;
     const char *address; /* of its gossip; may be empty */
     bool self;

@@ -90,6 +90,16 @@ function nodesMissing(status) {
 }
 
 /** @type {Check} */
+function gossipBlocked({ node, cluster: { gossip, members } }) {
+  const unheard = members.filter(({ state }) => state === "registered").map(({ name }) => name);
+  return Boolean(gossip) && unheard.length > 0 && {
+    tone: "warning",
+    text: `${names(unheard)} ${are(unheard.length)} seen in Redis, but not heard by ${node}.`,
+    detail: "check UDP both ways, --advertise and the cluster secret",
+  };
+}
+
+/** @type {Check} */
 function postgresAway({ node, policies: { postgres }, audit }) {
   return Boolean(postgres?.error) && {
     tone: "warning",
@@ -125,6 +135,7 @@ const CHECKS = [
   fault("bad", ({ audit }) => audit.journal_error, "cannot write its audit journal"),
   fault("bad", ({ cluster }) => cluster.gossip?.name_conflict, "shares its name with another node"),
   nodesMissing,
+  gossipBlocked,
   postgresAway,
   auditLate,
   fault("warning", ({ audit }) => (audit.rows && audit.rows !== "all" ? "see --journal-max" : null),
