@@ -4,7 +4,7 @@ import contextlib
 
 import pytest
 
-from harness import Nodes, PgBouncer, Postgres, Proxy, Redis
+from harness import Authority, Nodes, PgBouncer, Postgres, Proxy, Redis
 
 # The tests kill processes, never the machine, so nothing needs to reach the disk.
 QUICK_POSTGRES = {"fsync": "off", "shared_buffers": "32MB"}
@@ -35,6 +35,11 @@ def redis(stack):
 def proxy(stack):
     """`proxy(redis.address)` starts a proxy to that address."""
     return lambda target: stack.enter_context(Proxy(target))
+
+
+@pytest.fixture
+def authority(tmp_path):
+    return Authority(tmp_path)
 
 
 @pytest.fixture(scope="session")

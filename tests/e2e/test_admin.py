@@ -237,13 +237,6 @@ def test_without_postgres_a_node_can_be_read_and_reset_but_not_written(nodes):
     assert node.check("bank").allowed
 
 
-def test_an_oversized_reset_or_key_is_too_large(nodes):
-    node = nodes.start({"clients": {"bank": policy(1)}})
-    for path in "/v1/clients/bank/reset", "/v1/keys":
-        problem = node.admin.post(path, b" " * 16385)
-        assert problem.status == 413 and "16384 bytes" in problem["detail"]
-
-
 def test_a_node_starts_from_its_copy_while_postgres_is_away(start, database, proxy):
     link = proxy(database.address)
     (node,) = start(1, database.via(link.address), no_auth=False)

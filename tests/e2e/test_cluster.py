@@ -228,9 +228,7 @@ def test_a_name_to_join_stands_for_its_first_256_addresses(nodes, stack):
     node = nodes.create(LOCAL, gossip=True, join=f"seeds:{port}")
     node.write("hosts", "".join(f"{host} seeds\n" for host in hosts))
     node.env["RESOLV_MULTI"] = "on"
-    script = 'mount --bind hosts /etc/hosts; exec "$@"'
-    command = ["unshare", "-rm", "sh", "-ec", script, "sh", *node.command()]
-    node.command = lambda: command
+    node.mount_first("mount --bind hosts /etc/hosts")
     node.start()
     wait_until(lambda: len(seeds.poll(0)) >= 256, "the knocks")
     node.stop()

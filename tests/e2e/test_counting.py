@@ -156,11 +156,3 @@ def test_a_redis_url_carries_user_password_and_database(nodes, stack, user):
     assert node.check("api")["source"] == "shared"
     assert list(type(redis.client).from_url(url).info("keyspace")) == ["db3"]
     assert "w/rd" not in node.log + str(node.status()) and "w%2Frd" not in node.log
-
-
-def test_a_wrong_redis_password_is_reported_and_not_shown(nodes, stack):
-    redis = stack.enter_context(Redis("--requirepass", "right"))
-    node = nodes.create(policies({"limit": 10}), redis=f"redis://:hunter2@{redis.address}").start()
-    node.wait_log("WRONGPASS")
-    assert node.check("api")["source"] == "fallback"
-    assert "hunter2" not in node.log + str(node.status())

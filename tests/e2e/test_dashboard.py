@@ -5,6 +5,7 @@ import json
 import re
 
 import pytest
+from auditing import wait_shipped
 from selenium.webdriver import ActionChains, Keys
 
 from harness import ROOT, Client, burst, new_key, wait_until
@@ -45,10 +46,6 @@ def start_with_key(nodes, clients, **options):
 
 def sign_in_as_admin(browser, node, place=""):
     browser.sign_in(node.admin.address, node.admin.token, place)
-
-
-def wait_audited(node):
-    wait_until(lambda: node.status()["audit"]["pending"] == 0, "the audit")
 
 
 def wait_rows(browser, expected, within="main", columns=slice(None)):
@@ -117,7 +114,7 @@ def test_trends_match_sql_over_10_15_and_30_days(nodes, redis, database, browser
     node, key = start_with_key(nodes, clients, redis=redis.url, postgres=database.url)
     for number in range(8):
         node.check("bank", caller="billing", key="eve" if number < 7 else "bob")
-    wait_audited(node)
+    wait_shipped(node)
     for client in clients:
         add_history(database, client)
     browser.sign_in(node.address, key)
@@ -162,7 +159,7 @@ def test_decisions_are_paged_and_filtered(nodes, redis, database, browser):
     node, key = start_with_key(nodes, {"bank": hourly(58)}, redis=redis.url, postgres=database.url)
     for number in range(60):
         node.check("bank", caller=f"service-{number % 20}", request_id=f"r{number}")
-    wait_audited(node)
+    wait_shipped(node)
     request_ids = slice(6, 7)
 
     browser.sign_in(node.address, key)
@@ -186,7 +183,7 @@ def test_a_decision_shows_its_wait_and_its_settlement(nodes, redis, database, br
         node.http.post("/v1/settle", {"ticket": answer["ticket"], "cost": {"tokens": 9}}).status
         == 200
     )
-    wait_audited(node)
+    wait_shipped(node)
 
     browser.sign_in(node.address, key)
     browser.click("Decisions")
@@ -198,7 +195,7 @@ def test_a_client_sees_nothing_of_another(nodes, database, browser):
     clients = {"bank": hourly(5), "rival": hourly(777)}
     node, key = start_with_key(nodes, clients, postgres=database.url)
     node.check("rival", caller="secret-service")
-    wait_audited(node)
+    wait_shipped(node)
 
     browser.sign_in(node.admin.address, key)
     for place in "clients/rival", "clients/rival/decisions", "clients", "cluster", "keys":
@@ -393,6 +390,14 @@ def test_the_banner_and_the_cluster_view_tell_of_outages(nodes, redis, browser):
     wait_rows(browser, [["50%", "2 of 3, not n3"]] * 2 + [["–", "–"]], columns=slice(4, 6))
 
 
+def test_the_cluster_view_names_a_node_that_only_redis_hears(nodes, redis, browser):
+    options = {"policies": {"clients": {}}, "redis": redis.url, "gossip": True}
+    node = nodes.start(**options)
+    nodes.start(env={"SENTINEL_CLUSTER_SECRET": nodes.secret[::-1]}, **options)
+    sign_in_as_admin(browser, node, "cluster")
+    browser.wait_text("^n2 is seen in Redis, but not heard by n1. Check UDP", ".verdict")
+
+
 def test_the_cluster_view_names_a_dead_shard(nodes, stack, browser):
     cluster = RedisCluster(stack)
     node = nodes.start({"clients": {"web": hourly(60)}}, redis=cluster.url)
@@ -428,7 +433,7 @@ def test_markup_stays_text_and_every_view_fits_a_phone(nodes, redis, database, b
     node.admin.put(f"/v1/clients/{name}", policy, {"Sentinel-Author": markup[:100]})
     node.admin.post("/v1/keys", {"name": name, "client": name, "caller": markup})
     assert not node.check(name, keys={name: markup}, caller=markup, request_id=markup).allowed
-    wait_audited(node)
+    wait_shipped(node)
 
     sign_in_as_admin(browser, node)
     browser.emulate(width=320, scheme="dark")

@@ -11,7 +11,6 @@ import pytest
 from auditing import rows, wait_shipped
 
 from harness import new_address, new_key, wait_until
-from harness.certificates import Authority
 from harness.rpc import HEALTH, LIMITER, Rpc, framed, message_type
 
 Code = grpc.StatusCode
@@ -47,11 +46,6 @@ def failure(future):
     error = future.exception()
     assert error, future.result()
     return error.code(), error.details()
-
-
-def metric(node, series):
-    lines = node.admin.get("/metrics").text.splitlines()
-    return next(int(line.split()[1]) for line in lines if line.startswith(f"sentinel_{series} "))
 
 
 class Raw:
@@ -164,7 +158,7 @@ def test_a_waiter_that_leaves_spends_nothing(serve, stack, leaving):
     wait_until(lambda: node.status()["grpc"]["calls"] == 0, "the check to be dropped")
     node.rpc.own("Settle", ticket=holder.ticket)
     assert node.rpc.own("Check", **LLM).limits[0].remaining == 399
-    assert metric(node, "grpc_abandoned_total") == 1
+    assert node.metrics()["grpc_abandoned_total"] == 1
 
 
 def test_keys_travel_in_metadata(serve):
@@ -238,7 +232,7 @@ def test_peers_that_stall_or_flood_are_dropped(serve, stack):
     stranger.socket.sendall(b"GET / HTTP/1.1\r\nHost: a\r\n\r\n")
     assert idle.wait_for(h2.events.ConnectionTerminated).error_code == 0
     for cause in "slow_sender", "slow_reader", "protocol":
-        wait_until(lambda: metric(node, f'grpc_drops_total{{cause="{cause}"}}') == 1, cause)
+        wait_until(lambda: node.metrics()[f'grpc_drops_total{{cause="{cause}"}}'] == 1, cause)
 
     resetter = Raw(serve(), stack)
     for _ in range(5000):
@@ -290,11 +284,10 @@ def test_shutdown_fails_health_then_answers_what_is_open(serve, stack):
     assert node.wait() == 0
 
 
-def test_tls_offers_h2(serve, stack, tmp_path):
-    authority = Authority(tmp_path)
+def test_tls_offers_h2(serve, stack, authority):
     node = serve(**authority.issue().flags, tls_on="grpc")
     secure = Rpc(node.flags["grpc"], ca=authority.path)
     stack.callback(secure.close)
     assert secure.own("Check", client="api", key="k").allowed
     assert failure(node.rpc.start_own("Check", client="api", key="k"))[0] == Code.UNAVAILABLE
-    assert metric(node, 'grpc_drops_total{cause="tls"}')
+    assert node.metrics()['grpc_drops_total{cause="tls"}']

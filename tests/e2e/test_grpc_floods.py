@@ -40,8 +40,7 @@ def first_reset(wire):
 
 
 def drops(node, cause):
-    series = f'sentinel_grpc_drops_total{{cause="{cause}"}} '
-    return int(node.admin.get("/metrics").text.split(series)[1].split()[0])
+    return node.metrics()[f'grpc_drops_total{{cause="{cause}"}}']
 
 
 @pytest.fixture

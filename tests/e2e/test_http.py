@@ -80,8 +80,7 @@ def wire(node, connect):
 
 
 def drops(node, cause, port="checks"):
-    series = f'sentinel_http_drops_total{{port="{port}",cause="{cause}"}} '
-    return int(node.admin.get("/metrics").text.split(series)[1].split()[0])
+    return node.metrics()[f'http_drops_total{{port="{port}",cause="{cause}"}}']
 
 
 def test_http_1_0_closes_unless_asked_to_keep_alive(wire):
@@ -318,8 +317,7 @@ def test_a_full_admin_port_refuses_newcomers_and_leaves_checks_alone(nodes, conn
 
 def test_connections_leave_descriptors_for_the_admin_port(nodes, connect):
     node = nodes.create(POLICIES)
-    command = node.command()
-    node.command = lambda: ["prlimit", "--nofile=128", *command]
+    node.wrapper = ["prlimit", "--nofile=128"]
     node.start()
     assert resource.prlimit(node.pid, resource.RLIMIT_NOFILE) == (128, 128)
     for _ in range(200):

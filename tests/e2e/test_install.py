@@ -7,7 +7,7 @@ import subprocess
 import pytest
 import yaml
 
-from harness import ROOT, Authority, Node, sentinel
+from harness import ROOT, Node, sentinel
 from harness.node import BINARY
 
 ALERTS = ROOT / "examples/prometheus/alerts.yaml"
@@ -79,8 +79,7 @@ def test_a_deployment_sets_only_variables_that_a_node_reads(path):
     assert names and {name.lower().replace("_", "-") for name in names} <= node_flags()
 
 
-def test_alerts_select_only_series_that_a_node_exports(nodes, redis, database, tmp_path):
-    authority = Authority(tmp_path)
+def test_alerts_select_only_series_that_a_node_exports(nodes, redis, database, authority):
     node = nodes.start(
         {"clients": {}},
         redis=redis.url,

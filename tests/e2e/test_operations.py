@@ -24,13 +24,6 @@ POLICIES = {
 }
 
 
-def scrape(node):
-    lines = node.admin.get("/metrics").text.splitlines()
-    series = [line.rsplit(" ", 1) for line in lines if not line.startswith("#")]
-    assert len(dict(series)) == len(series), "a series is repeated"
-    return {name: float(value) for name, value in series}
-
-
 def test_every_command_has_help_and_the_program_a_version():
     assert re.fullmatch(r"sentinel \d+\.\d+\.\d+\n", sentinel("--version").stdout)
     commands = re.findall(r"^  (\w+) ", sentinel("--help").stdout, re.MULTILINE)
@@ -199,17 +192,17 @@ def test_watch_prints_again_and_outlasts_the_node(nodes):
 
 def test_metrics_count_decisions_in_series_that_keys_do_not_add_to(nodes):
     node = nodes.start(POLICIES)
-    before = scrape(node)
+    before = node.metrics()
     burst([node.http], [{"client": "web", "key": f"k{i % 100}"} for i in range(1200)], 8)
     node.check("api", peek=True)
     node.check("nobody")
-    after = scrape(node)
+    after = node.metrics()
     assert after.keys() == before.keys()
 
-    decisions = 'sentinel_decisions_total{source="local",outcome="%s",reason="%s"}'
+    decisions = 'decisions_total{source="local",outcome="%s",reason="%s"}'
     assert after[decisions % ("allowed", "")] == 1000
     assert after[decisions % ("refused", "over_limit")] == 200
-    assert after['sentinel_http_replies_total{port="checks",status="404"}'] == 1
+    assert after['http_replies_total{port="checks",status="404"}'] == 1
     buckets = [value for name, value in after.items() if 'bucket{source="local"' in name]
     assert buckets == sorted(buckets) and buckets[-1] == 1200
 
@@ -219,10 +212,10 @@ def test_the_latency_histogram_includes_the_wait_for_redis(nodes, redis, proxy):
     node = nodes.start(POLICIES, redis=redis.url_via(link.address))
     link.delay(0.06)
     node.check("api")
-    metrics = scrape(node)
-    assert metrics['sentinel_check_duration_seconds_bucket{source="shared",le="0.05"}'] == 0
-    assert metrics['sentinel_check_duration_seconds_count{source="shared"}'] == 1
-    assert metrics['sentinel_check_duration_seconds_sum{source="shared"}'] >= 0.05
+    metrics = node.metrics()
+    assert metrics['check_duration_seconds_bucket{source="shared",le="0.05"}'] == 0
+    assert metrics['check_duration_seconds_count{source="shared"}'] == 1
+    assert metrics['check_duration_seconds_sum{source="shared"}'] >= 0.05
 
 
 def test_the_check_command_exits_with_the_verdict(nodes):

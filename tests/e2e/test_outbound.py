@@ -117,12 +117,12 @@ def test_closing_half_of_the_connection_ends_the_wait_and_says_so(node):
 
 
 def test_a_held_check_outlasts_the_idle_timeout(nodes):
-    node = nodes.start(POLICIES, idle_timeout="50ms", request_timeout="10s")
+    node = nodes.start(POLICIES, idle_timeout="500ms", request_timeout="10s")
     node.admin.close()
     node.http.close()
     caller = Client(node.address)
     caller.check("seat")
-    assert caller.check("seat", wait_ms=500)["waited_ms"] >= 500
+    assert caller.check("seat", wait_ms=1500)["waited_ms"] >= 1500
 
 
 def test_waiters_do_not_shield_idle_connections_at_the_cap(nodes):

@@ -142,14 +142,11 @@ def test_nothing_passes_while_sentinel_is_away(example, node, name):
 
 @pytest.mark.parametrize("name", ["nginx", "caddy"])
 def test_the_proxy_keeps_its_connection_through_refusals(example, node, name):
-    def accepted():
-        lines = node.admin.get("/metrics").text.splitlines()
-        return [line for line in lines if 'http_accepted_total{port="checks"}' in line][0]
-
+    accepted = 'http_accepted_total{port="checks"}'
     proxy = example(name)
-    before = accepted()
+    before = node.metrics()[accepted]
     assert [proxy.visit().status for _ in range(6)] == [200] * 3 + [429] * 3
-    assert accepted() == before
+    assert node.metrics()[accepted] == before
 
 
 def test_nginx_charges_once_for_an_internal_redirect_and_keeps_its_own_403(example):

@@ -191,8 +191,7 @@ def test_memory_and_metric_series_level_off_under_a_flood_of_keys(nodes, redis):
     node = nodes.start(policies, redis=redis.url, local_memory=max(cap, 1 << 20), env=env)
 
     def measure():
-        series = [line for line in node.admin.get("/metrics").text.splitlines() if line[0] != "#"]
-        return psutil.Process(node.pid).memory_info().rss, len(series)
+        return psutil.Process(node.pid).memory_info().rss, len(node.metrics())
 
     flood(node, "c", range(total // 4))
     memory, series = measure()

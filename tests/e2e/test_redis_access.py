@@ -10,11 +10,6 @@ from harness.certificates import Authority
 from harness.redis_groups import RedisCluster, RedisSentinels, call
 
 
-@pytest.fixture
-def authority(tmp_path):
-    return Authority(tmp_path)
-
-
 def start_tls_redis(stack, pair):
     """Returns the server and its URL."""
     address = new_address()

@@ -110,7 +110,7 @@ def test_a_redis_that_is_loading(nodes, stack):
     redis.kill()
 
 
-def test_a_name_that_fails_and_then_moves(nodes, stack, tmp_path):
+def test_a_name_that_fails_and_then_moves(nodes, stack):
     first = stack.enter_context(Redis())
     second = Redis()
     _, second_octet, rest = first.address.host.split(".", 2)
@@ -119,13 +119,10 @@ def test_a_name_that_fails_and_then_moves(nodes, stack, tmp_path):
     stack.enter_context(second)
 
     # The node gets a hosts file of its own, and no DNS.
-    hosts = tmp_path / "hosts"
-    hosts.write_text("127.0.0.1 localhost\n")
-    (tmp_path / "nsswitch.conf").write_text("hosts: files\n")
-    script = 'for f in hosts nsswitch.conf; do mount --bind "$0/$f" /etc/$f; done; exec "$@"'
     node = nodes.create(POLICIES, redis=f"redis://cache.test:{first.address.port}")
-    command = ["unshare", "-rm", "sh", "-ec", script, str(tmp_path), *node.command()]
-    node.command = lambda: command
+    hosts = node.write("hosts", "127.0.0.1 localhost\n")
+    node.write("nsswitch.conf", "hosts: files\n")
+    node.mount_first("for f in hosts nsswitch.conf; do mount --bind $f /etc/$f; done")
     node.start()
     assert_outage_choices_apply(node)
     assert "resolve" in node.status()["redis"]["last_error"]

@@ -15,6 +15,7 @@ import pytest
 
 from harness import ROOT, Address, Client, Service, wait_until
 from harness.node import BINARY
+from harness.process import names_of
 
 
 class Run(Service):
@@ -44,8 +45,8 @@ def test_run_shows_a_working_cluster_and_leaves_nothing_behind(stack, number):
     wait_until(lambda: "(10 rows)" in run.paste("psql"), "the audit", interval_s=0.2)
 
     started = run.children()
-    assert {"haproxy", "postgres", "redis-server", "sentinel"} <= {p.name() for p in started}
-    folders = {p.cwd() for p in started if p.ppid() == run.pid}
+    assert {"haproxy", "postgres", "redis-server", "sentinel"} <= names_of(started)
+    folders = {server.cwd() for server in psutil.Process(run.pid).children()}
     run.signal(number)
     assert run.wait() == 0, run.log
     assert not psutil.wait_procs(started, timeout=10)[1]

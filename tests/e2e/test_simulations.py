@@ -1,6 +1,5 @@
 """sentinel-sim: every scenario in virtual time, some on real processes, and exploration."""
 
-import contextlib
 import json
 import os
 import shutil
@@ -15,7 +14,7 @@ import yaml
 
 from harness import wait_until
 from harness.node import BINARY
-from harness.process import ROOT
+from harness.process import ROOT, is_alive, names_of
 
 SIMULATOR = BINARY.with_name("sentinel-sim")
 SCENARIOS = ROOT / "simulations/scenarios"
@@ -104,6 +103,8 @@ def test_gossip_is_measured():
     result = simulate("gossip", "--nodes", 20, "--duration", "1m")
     assert result.returncode == 0 and "time to heal a split" in result.stdout
     assert simulate("gossip", "--nodes", 5, "--loss", 100, "--duration", "1m").returncode == 1
+    too_many = simulate("gossip", "--nodes", 2001)
+    assert too_many.returncode == 2 and "from 3 to 2000" in too_many.stderr
 
 
 @pytest.mark.parametrize("name", ["postgres-outage.yaml", "redis-restarts-empty.yaml"])
@@ -132,22 +133,12 @@ def test_a_fault_that_real_processes_cannot_have_is_refused_by_name(name, fault)
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL], ids=["ctrl-c", "killed"])
 def test_an_interrupted_real_run_leaves_nothing_behind(number):
-    def names():
-        with contextlib.suppress(psutil.NoSuchProcess):
-            return {child.name() for child in run.children(recursive=True)}
-        return set()
-
+    servers = {"haproxy", "postgres", "sentinel"}
     with psutil.Popen([SIMULATOR, "run", "--real", SCENARIOS / "split-brain.yaml"]) as run:
         try:
-            wait_until(lambda: {"haproxy", "postgres", "sentinel"} <= names(), "the servers")
+            wait_until(lambda: servers <= names_of(run.children(recursive=True)), "the servers")
             children = run.children(recursive=True)
         finally:
             run.send_signal(number)
-    wait_until(lambda: not any(map(is_running, children)), "every process to end")
+    wait_until(lambda: not any(map(is_alive, children)), "every process to end")
     assert not Path("/run/netns/n1").exists() and not Path("/run/policies.yaml").exists()
-
-
-def is_running(process):
-    with contextlib.suppress(psutil.NoSuchProcess):
-        return process.status() != psutil.STATUS_ZOMBIE
-    return False

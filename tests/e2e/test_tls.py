@@ -18,11 +18,6 @@ CHECK = b"GET /v1/check?client=api HTTP/1.1\r\nHost: test\r\n\r\n"
 
 
 @pytest.fixture
-def authority(tmp_path):
-    return Authority(tmp_path)
-
-
-@pytest.fixture
 def start(nodes, authority):
     def start(pair=None, context=None, **flags):
         flags |= (pair or authority.issue()).flags
@@ -45,13 +40,8 @@ def serial(node, authority):
         return x509.load_der_x509_certificate(sock.getpeercert(True)).serial_number
 
 
-def metric(node, name):
-    lines = node.admin.get("/metrics").text.splitlines()
-    return next(float(line.split()[-1]) for line in lines if line.startswith(f"sentinel_{name} "))
-
-
 def tls_drops(node):
-    return metric(node, 'http_drops_total{port="checks",cause="tls"}')
+    return node.metrics()['http_drops_total{port="checks",cause="tls"}']
 
 
 def unverified():
@@ -66,7 +56,7 @@ def test_both_ports_serve_the_chain_and_report_its_expiry(start, authority, tmp_
     node = start(pair)
     assert node.check("api").allowed
     assert 29 < node.status()["tls"]["expires_in_ms"] / 86_400_000 <= 30
-    assert metric(node, "tls_expiry_time_seconds") == pair.expires.timestamp()
+    assert node.metrics()["tls_expiry_time_seconds"] == pair.expires.timestamp()
 
 
 def test_a_listener_can_stay_plain(start):
@@ -166,12 +156,12 @@ def test_a_renewal_is_served_only_once_it_is_whole(start, authority):
         shutil.copy(new.certificate, old.certificate)
         wait_until(lambda: "is not the key" in (node.status()["tls"]["error"] or ""), "a refusal")
         assert serial(node, authority) == old.serial
-        assert metric(node, "tls_reload_failing") == 1
+        assert node.metrics()["tls_reload_failing"] == 1
 
         shutil.copy(new.key, old.key)
         wait_until(lambda: node.status()["tls"]["error"] is None, "the renewal")
         assert serial(node, authority) == new.serial
-        assert metric(node, "tls_expiry_time_seconds") == new.expires.timestamp()
+        assert node.metrics()["tls_expiry_time_seconds"] == new.expires.timestamp()
         lasting.sendall(CHECK)
         assert lasting.recv(4096).startswith(b"HTTP/1.1 200")
 

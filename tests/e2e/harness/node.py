@@ -141,6 +141,14 @@ class Node(Service):
         assert response.status == 200, response
         return response.json
 
+    def metrics(self) -> dict[str, float]:
+        """By series, without the prefix "sentinel_"."""
+        lines = self.admin.get("/metrics").text.splitlines()
+        series = [line.rsplit(" ", 1) for line in lines if not line.startswith("#")]
+        values = {name.removeprefix("sentinel_"): float(value) for name, value in series}
+        assert len(values) == len(series), "a series is repeated"
+        return values
+
     def wait_mode(self, mode: str, timeout_s: float = 20) -> None:
         what = f"{self.name} to be in {mode} mode"
         wait_until(lambda: bool(self.status()["mode"] == mode), what, timeout_s)

@@ -7,6 +7,7 @@ import signal
 import subprocess
 import sys
 import tempfile
+from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Self
@@ -34,10 +35,19 @@ def skewed_by(seconds: int) -> dict[str, str]:
     }
 
 
-def _is_alive(process: psutil.Process) -> bool:
+def is_alive(process: psutil.Process) -> bool:
     with contextlib.suppress(psutil.NoSuchProcess):
         return bool(process.is_running() and process.status() != psutil.STATUS_ZOMBIE)
     return False
+
+
+def names_of(processes: Iterable[psutil.Process]) -> set[str]:
+    """Of those that are still there: PostgreSQL's come and go."""
+    names = set()
+    for process in processes:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            names.add(process.name())
+    return names
 
 
 class Service:
@@ -53,6 +63,7 @@ class Service:
         self.name = name
         self.address = address or new_address()
         self.env: dict[str, str] = {}
+        self.wrapper: list[str] = []  # a program that runs its command, such as prlimit
         self.directory = Path(tempfile.mkdtemp(prefix=f"sentinel-{name}-"))
         self.log_path = self.directory / "log"
         self.log_path.touch()
@@ -76,6 +87,10 @@ class Service:
         draft.chmod(0o644)
         return draft.replace(self.directory / name)
 
+    def mount_first(self, script: str) -> None:
+        """Gives it mounts of its own, which these shell commands make in its directory."""
+        self.wrapper = ["unshare", "-rm", "sh", "-ec", f'{script}; exec "$@"', "sh"]
+
     def spawn(self, command: list[str]) -> "subprocess.Popen[bytes]":
         """Runs a command as the service's user, in its directory, writing to its log."""
         with self.log_path.open("ab") as log:
@@ -93,7 +108,7 @@ class Service:
 
     def start(self, wait: bool = True) -> Self:
         assert not self.running, f"{self.name} is already running"
-        self._process = self.spawn(self.command())
+        self._process = self.spawn(self.wrapper + self.command())
         if wait:
             self.wait_ready()
         return self
@@ -123,7 +138,7 @@ class Service:
         """Its live descendants, such as a node's worker."""
         found = psutil.Process(self.pid).children(recursive=True) if self.running else []
         self._seen.update(found)
-        return [child for child in found if _is_alive(child)]
+        return [child for child in found if is_alive(child)]
 
     def signal(self, number: int) -> None:
         """Signals the main process alone."""
@@ -156,7 +171,7 @@ class Service:
             self.wait()
         if children:
             self._signal_all(signal.SIGKILL)
-            wait_until(lambda: not any(map(_is_alive, self._seen)), f"{self.name} to die")
+            wait_until(lambda: not any(map(is_alive, self._seen)), f"{self.name} to die")
             self._seen.clear()
 
     def restart(self) -> None:
