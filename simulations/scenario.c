@@ -82,7 +82,9 @@ static bool read_rate(json_t *fields, struct flow *flow, struct error *error)
               units_parse_duration(buf_str(&period), &flow->per_ms, error) && flow->per_ms > 0 &&
               flow->per_ms <= MS_PER_DAY;
     buf_free(&period);
-    return ok || error_field(error, "rate", "must be checks in a time, such as 100/s or 3/10s");
+    return ok ||
+           error_field(error, "rate",
+                       "must be 1 to %d checks in a day or less, such as 100/s or 3/10s", RATE_MAX);
 }
 
 /* Overwrites those of `costs` that the field gives. */

@@ -189,7 +189,7 @@ static bool follow_postgres(struct policies *policies, uv_loop_t *loop, struct e
     if (!policies->follower || !options->state_dir)
         return policies->follower;
 
-    policies->copy = copy_open(loop, options->state_dir, &policies->stored);
+    policies->copy = copy_open(loop, options->state_dir, &policies->stored, COPY_SIZE_MAX);
     struct entries entries = {0};
     int64_t version;
     if (copy_load(policies->copy, &version, &entries)) {

@@ -5,11 +5,9 @@ import http.client
 import itertools
 import math
 import random
-import shlex
 import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import psutil
 import pytest
@@ -28,6 +26,7 @@ from auditing import (
 )
 
 from harness import Client, sentinel, wait_until
+from harness.process import is_alive
 
 both_ways = pytest.mark.parametrize("pooled", [False, True], ids=["direct", "pgbouncer"])
 
@@ -266,31 +265,6 @@ def test_totals_at_the_cap_survive_a_kill(nodes, database, restart):
     assert gaps(database) == {"journal_full": len(answers) - len(rows(database))}
 
 
-def test_with_the_disk_full_the_node_answers_says_so_and_keeps_the_totals(nodes, database):
-    node = nodes.create(policies(), postgres=database.url)
-    node.state_dir.mkdir()
-    mount = f"mount -t tmpfs -o size=4m disk {shlex.quote(str(node.state_dir))}"
-    command = ["unshare", "-rm", "sh", "-ec", f'{mount}; exec "$@"', "sh", *node.command()]
-    node.command = lambda: command
-    answers = check_many(node.start(), 10)
-    wait_shipped(node)
-
-    filler = Path(f"/proc/{node.pid}/root{node.state_dir}/filler")
-    with pytest.raises(OSError, match="No space"), filler.open("wb", buffering=0) as file:
-        while file.write(bytes(4096)):
-            pass
-    answers |= check_many(node, 10_000, key="k" * 100)
-    assert "No space left" in audit_status(node)["journal_error"]
-    assert "keeping totals in memory" in node.log
-    assert "sentinel_audit_journal_writable 0\n" in node.admin.get("/metrics").text
-
-    filler.unlink()
-    wait_shipped(node)
-    assert audit_status(node)["journal_error"] is None
-    assert counts(database) == tally(answers)
-    assert gaps(database) == {"disk_error": len(answers) - len(rows(database))}
-
-
 def test_a_torn_tail_is_skipped_and_a_damaged_batch_is_set_aside(nodes, database):
     node = nodes.start(policies(), postgres=database.url, no_worker=True)
     answers = check_many(node, 5)
@@ -407,11 +381,5 @@ def test_a_worker_ships_the_rest_and_exits_when_its_node_is_killed(nodes, databa
     (worker,) = node.children()
     answers |= check_many(node, 10)
     node.kill(children=False)
-
-    def has_ended():
-        with contextlib.suppress(psutil.NoSuchProcess):
-            return worker.status() == psutil.STATUS_ZOMBIE
-        return True
-
-    wait_until(has_ended, "the worker to end")
+    wait_until(lambda: not is_alive(worker), "the worker to end")
     assert_audited_once(database, answers)

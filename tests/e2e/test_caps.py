@@ -1,8 +1,11 @@
 """The caps of docs/caps.md that no other test reaches, and overload as a whole."""
 
+import contextlib
 import json
+import signal
 import socket
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -58,6 +61,7 @@ REQUESTS = {
     "ticket": ("http", "POST", "/v1/settle", {"ticket": "A" * 60_000}, 400, "ticket"),
     "page": ("admin", "GET", "/v1/clients?limit=1001", None, 400, "1 to 1000"),
     "reset": ("admin", "POST", "/v1/clients/local/reset", b" " * 16385, 413, "16384 bytes"),
+    "new key": ("admin", "POST", "/v1/keys", b" " * 16385, 413, "16384 bytes"),
 }
 
 
@@ -131,6 +135,47 @@ def test_a_secret_or_certificate_past_the_cap_is_refused(nodes, tmp_path, flags,
     (tmp_path / "long").write_bytes(b"x" * (cap + 1))
     node = nodes.create(POLICIES, **dict.fromkeys(flags, tmp_path / "long")).start(wait=False)
     assert node.wait() != 0 and f"{cap} bytes" in node.log
+
+
+def test_a_stored_token_or_a_reloaded_secret_past_the_cap_is_refused(nodes, tmp_path):
+    secret = tmp_path / "secret"
+    secret.write_text(nodes.secret)
+    node = nodes.start(POLICIES, cluster_secret_file=secret, env={"SENTINEL_ADMIN_TOKEN": ""})
+    for size, verdict in (2**16, "cluster secrets read"), (2**16 + 1, "keeping the old"):
+        secret.write_text(nodes.secret.ljust(size))
+        node.signal(signal.SIGHUP)
+        node.wait_log(verdict)
+    assert f"{secret} is larger than the cap of 65536 bytes" in node.log
+
+    node.stop()
+    secret.rename(node.state_dir / "admin.token")
+    node.flags["cluster_secret_file"] = None
+    assert node.start(wait=False).wait() == 1
+    assert "admin.token is larger than the cap of 65536 bytes" in node.log
+
+
+def test_a_time_zone_whose_file_is_past_the_cap_is_refused(nodes):
+    limit = {"limit": 1, "window": "day", "timezone": "Europe/London"}
+    node = nodes.create({"clients": {"daily": {"limits": [limit]}}})
+    node.write("zone", "TZif".ljust(2**20 + 1))
+    node.mount_first("mount --bind zone /usr/share/zoneinfo/Europe/London")
+    assert node.start(wait=False).wait() == 1
+    assert '"Europe/London" is not a time zone' in node.log
+
+
+def test_a_command_gives_up_on_an_endless_reply():
+    def babble(server):
+        with server.accept()[0] as wire, contextlib.suppress(ConnectionError):
+            wire.sendall(b"HTTP/1.1 200 OK\r\n\r\n")
+            while True:
+                wire.sendall(bytes(2**20))
+
+    address = new_address()
+    with socket.create_server(address) as server, ThreadPoolExecutor() as pool:
+        server.settimeout(30)
+        pool.submit(babble, server)
+        result = sentinel("status", "--admin", address)
+    assert result.returncode == 1 and "larger than 268435456 bytes" in result.stderr
 
 
 def test_a_copy_of_the_policies_past_the_cap_is_ignored(nodes, database):

@@ -43,6 +43,7 @@ def start(stack: contextlib.ExitStack) -> Cluster:
             postgres=database.url,
             gossip=True,
             grpc=new_address(),
+            local_memory="8MiB",  # the pages of a larger table would take hours to all be touched
             env={"ASAN_OPTIONS": ASAN_OPTIONS},
         )
         node.flags["envoy_config"] = node.write("edge.yaml", DOMAIN)

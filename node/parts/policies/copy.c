@@ -17,7 +17,6 @@
 #define HEADER "sentinel-policies 1 "
 
 enum {
-    COPY_MAX = 1024 * 1024 * 1024,
     CHECKSUM_SIZE = 17,
     PAUSE_MS = 200, /* between writes, as each takes the loop a moment to prepare */
     RETRY_MS = 5000,
@@ -27,6 +26,7 @@ struct copy {
     uv_timer_t pause;
     const struct stored *stored;
     char *path;
+    size_t size_max;
     bool stale, busy, closing, failing;
     struct buf next; /* the last text, if it closed while busy */
 
@@ -96,7 +96,7 @@ bool copy_load(const struct copy *copy, int64_t *version, struct entries *entrie
         return false;
     struct buf text = {0};
     struct error error;
-    bool ok = file_read(copy->path, COPY_MAX, &text, &error) &&
+    bool ok = file_read(copy->path, copy->size_max, &text, &error) &&
               parse(buf_str(&text), version, entries, &error);
     if (!ok)
         log_warn("ignoring the copy of the policies in %s: %s", copy->path, error.message);
@@ -104,10 +104,12 @@ bool copy_load(const struct copy *copy, int64_t *version, struct entries *entrie
     return ok;
 }
 
-struct copy *copy_open(uv_loop_t *loop, const char *state_dir, const struct stored *stored)
+struct copy *copy_open(uv_loop_t *loop, const char *state_dir, const struct stored *stored,
+                       size_t size_max)
 {
     struct copy *copy = mem_alloc(sizeof *copy);
     copy->stored = stored;
+    copy->size_max = size_max;
     copy->path = file_path(state_dir, "policies");
     uv_timer_init(loop, &copy->pause);
     return copy;
@@ -117,9 +119,9 @@ static void write_text(uv_work_t *work)
 {
     struct copy *copy = CONTAINER_OF(work, struct copy, work);
     buf_add(&copy->text, str_from(checksum(buf_str(&copy->text)).line));
-    copy->ok = copy->text.len <= COPY_MAX
+    copy->ok = copy->text.len <= copy->size_max
                    ? file_replace(copy->path, buf_str(&copy->text), &copy->error)
-                   : error_set(&copy->error, "they pass the cap of %d bytes", COPY_MAX);
+                   : error_set(&copy->error, "they pass the cap of %zu bytes", copy->size_max);
     buf_free(&copy->text);
 }
 

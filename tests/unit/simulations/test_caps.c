@@ -31,18 +31,40 @@ TEST(each_list_of_a_scenario_may_reach_its_cap_and_not_pass_it)
     assert_list_is_capped("timeline", "1s: heal #", SCENARIO_FAULTS_MAX);
 }
 
+/* For `fields` in a scenario of a minute, with the client "api". */
+static void assert_refused(const char *fields, const char *complaint)
+{
+    struct buf text = {0};
+    struct error error;
+    buf_printf(&text,
+               "nodes: 1\nduration: 1m\n"
+               "policies: {clients: {api: {limits: [{limit: 1, window: 1s}]}}}\n%s\n",
+               fields);
+    assert_null(scenario_parse("s.yaml", buf_str(&text), &error));
+    if (!strstr(error.message, complaint))
+        fail_msg("\"%s\" lacks \"%s\"", error.message, complaint);
+    buf_free(&text);
+}
+
 TEST(a_file_or_a_flow_that_is_too_large_is_refused)
 {
     struct error error;
     assert_null(scenario_load("/dev/zero", &error));
     assert_non_null(strstr(error.message, "1048576 bytes"));
-    assert_null(
-        scenario_parse("s.yaml",
-                       STR("nodes: 1\nduration: 1m\n"
-                           "policies: {clients: {api: {limits: [{limit: 1, window: 1s}]}}}\n"
-                           "traffic: [{client: api, rate: 1/s, keys: 1000001}]\n"),
-                       &error));
-    assert_non_null(strstr(error.message, "to 1000000"));
+    assert_refused("traffic: [{client: api, rate: 1/s, keys: 1000001}]", "to 1000000");
+    assert_refused("traffic: [{client: api, rate: 10000001/d}]", "10000000");
+    assert_refused("traffic: [{client: api, rate: 100001/m, wait: 1s}]", "over 100000 calls");
+}
+
+TEST(text_that_is_too_long_is_refused)
+{
+    struct buf fields = {0};
+    buf_printf(&fields, "about: a%04096d", 0);
+    assert_refused(fields.data, "4096");
+    fields.len = 0;
+    buf_printf(&fields, "timeline: [1s: crash n%0400d]", 1);
+    assert_refused(fields.data, "400 characters");
+    buf_free(&fields);
 }
 
 int main(void)
@@ -50,6 +72,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(each_list_of_a_scenario_may_reach_its_cap_and_not_pass_it),
         cmocka_unit_test(a_file_or_a_flow_that_is_too_large_is_refused),
+        cmocka_unit_test(text_that_is_too_long_is_refused),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
