@@ -90,16 +90,22 @@ struct lane *intake_lane(struct engine *engine, const struct client *client, str
     return &engine->lanes[(tag_of_client(client->name) + by_key) % SCRIPT_TAGS];
 }
 
-struct charge intake_charge(struct engine *engine, const struct client *client, struct lane *lane,
-                            const struct check_charge *term)
+static struct table_spot locate(struct engine *engine, const struct client *client,
+                                const struct lane *lane, const struct check_charge *term)
 {
     const struct limit *limit = term->limit;
     struct meter *meter = table_meter(&engine->table, limit->id);
     if (meter->catalog_serial != engine->catalog_serial ||
         engine_moment(engine, lane).redis_ms >= meter->until_ms)
         renew_meter(engine, meter, client, limit, lane);
+    return table_spot(&engine->table, meter, term->key);
+}
 
-    struct tally *tally = table_tally(&engine->table, meter, term->key, engine_now_ms(engine));
+static struct charge charge_at(struct engine *engine, struct lane *lane,
+                               const struct check_charge *term, struct table_spot spot)
+{
+    const struct limit *limit = term->limit;
+    struct tally *tally = table_tally(&engine->table, spot, engine_now_ms(engine));
     struct charge charge = {
         .tally = tally,
         .limit = limit,
@@ -123,6 +129,12 @@ struct charge intake_charge(struct engine *engine, const struct client *client, 
         }
     }
     return charge;
+}
+
+struct charge intake_charge(struct engine *engine, const struct client *client, struct lane *lane,
+                            const struct check_charge *term)
+{
+    return charge_at(engine, lane, term, locate(engine, client, lane, term));
 }
 
 void intake_start(struct engine *engine, const struct client *client,
@@ -149,9 +161,12 @@ void intake_start(struct engine *engine, const struct client *client,
     if (request->deadline_ms)
         check.deadline_us = MIN(check.deadline_us, request->deadline_ms * US_PER_MS);
     memcpy(check.costs, terms->costs, sizeof check.costs);
+    struct table_spot spots[CHECK_CHARGES_MAX];
+    for (size_t i = 0; i < terms->charge_count; i++)
+        spots[i] = locate(engine, client, check.lane, &terms->charges[i]);
     for (size_t i = 0; i < terms->charge_count; i++) {
         const struct check_charge *term = &terms->charges[i];
-        charges[i] = intake_charge(engine, client, check.lane, term);
+        charges[i] = charge_at(engine, check.lane, term, spots[i]);
         check.reserve |= term->limit->rule.concurrent && !check.peek;
         if (term->refund) {
             amend_counter(engine, client, check.lane, &charges[i], term->cost, 0);

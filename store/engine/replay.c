@@ -92,7 +92,7 @@ static bool load_tally(struct engine *engine, struct meter *meter, struct bytes_
     struct str key = bytes_read_run(reader);
     if (!meter || key.len > POLICY_KEY_MAX)
         return false;
-    struct tally *tally = table_tally(table, meter, key, engine_now_ms(engine));
+    struct tally *tally = table_tally(table, table_spot(table, meter, key), engine_now_ms(engine));
     tally->barred = false;
     tally->fullness = (uint8_t)bytes_read(reader, 1);
     bool sound = load_counter(&tally->own, reader);

@@ -95,10 +95,23 @@ static uint64_t hash_of(const struct table *table, const struct meter *meter, st
     return key.len ? meter->salt + hash_keyed(&table->secret, key) : meter->salt;
 }
 
-struct tally *table_tally(struct table *table, struct meter *meter, struct str key, int64_t now_ms)
+static struct tally **bucket_of(const struct table *table, uint64_t hash)
 {
-    uint64_t hash = hash_of(table, meter, key);
-    struct tally **bucket = &table->buckets[hash & (table->bucket_count - 1)];
+    return &table->buckets[hash & (table->bucket_count - 1)];
+}
+
+struct table_spot table_spot(const struct table *table, struct meter *meter, struct str key)
+{
+    struct table_spot spot = {meter, key, hash_of(table, meter, key)};
+    __builtin_prefetch(bucket_of(table, spot.hash));
+    return spot;
+}
+
+struct tally *table_tally(struct table *table, struct table_spot spot, int64_t now_ms)
+{
+    struct meter *meter = spot.meter;
+    struct str key = spot.key;
+    struct tally **bucket = bucket_of(table, spot.hash);
     for (struct tally *tally = *bucket; tally; tally = tally->next)
         if (tally->meter == meter && str_equal(tally_key(tally), key))
             return tally;
@@ -107,7 +120,7 @@ struct tally *table_tally(struct table *table, struct meter *meter, struct str k
     struct tally *tally = mem_alloc(MAX(offsetof(struct tally, key) + key.len, sizeof *tally));
     tally->next = *bucket;
     tally->meter = meter;
-    tally->barred = overflow_wait_ms(&table->overflow, hash, now_ms) > 0;
+    tally->barred = overflow_wait_ms(&table->overflow, spot.hash, now_ms) > 0;
     tally->key_len = (uint16_t)key.len;
     if (key.len)
         memcpy(tally->key, key.data, key.len);
@@ -211,7 +224,7 @@ static struct tally **choose_victim(struct table *table, struct moment now)
     struct tally **victim = NULL;
     unsigned least = UINT32_MAX;
     for (size_t sampled = 0, i = 0; sampled < SAMPLE_SIZE && least && i < SAMPLE_BUCKETS_MAX; i++) {
-        struct tally **place = &table->buckets[table->hand++ & (table->bucket_count - 1)];
+        struct tally **place = bucket_of(table, table->hand++);
         for (; *place; place = &(*place)->next) {
             if (is_in_use(*place))
                 continue;

@@ -98,8 +98,17 @@ void table_free(struct table *table);
 struct meter *table_meter(struct table *table, struct str id);
 void table_drop_idle_meters(struct table *table);
 
+struct table_spot {
+    struct meter *meter;
+    struct str key;
+    uint64_t hash;
+};
+
+/* Where a tally is, or would be. It starts to fetch that memory without waiting for it, so finding
+ * several spots before any of their tallies overlaps the cache misses. */
+struct table_spot table_spot(const struct table *table, struct meter *meter, struct str key);
 /* Finds the tally, or makes an empty one. Nothing is evicted until table_trim(). */
-struct tally *table_tally(struct table *table, struct meter *meter, struct str key, int64_t now_ms);
+struct tally *table_tally(struct table *table, struct table_spot spot, int64_t now_ms);
 /* Gives the tally a mirror, in no list, if it has none. */
 struct mirror *table_mirror(struct table *table, struct tally *tally);
 /* Call after changing a tally's counters. */
