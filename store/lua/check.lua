@@ -14,6 +14,7 @@ local function check()
   local timings = read_timings()
   -- By key number: {held, charged, timing, and the parts that open() gives}. Fields are numbered
   -- because this is the cluster's hottest loop, and names would cost a hash table for each.
+  -- A counter whose one slice is current has nothing to weigh, and needs only the first two.
   local counters = {false}
   local run, run_size, fits = {}, 0, 65535
   local run_count, refusals = 0, {heading(DONE)}
@@ -36,8 +37,16 @@ local function check()
         stored[index] = value
       end
       if value then
-        local held, expiry, sum, stamp, amount, older_at = open(timing, value)
-        counter = {held, 0, timing, expiry, sum, stamp, amount, older_at}
+        local expiry, sum, stamp, amount = parse(HEAD, value)
+        if #value == HEAD_SIZE and expiry == timing.expiry and stamp >= timing.start and
+            stamp <= now and not timing.drain then
+          counter = {amount, 0}
+        else
+          local held, older_at
+          held, expiry, sum, stamp, amount, older_at =
+            open(timing, value, expiry, sum, stamp, amount)
+          counter = {held, 0, timing, expiry, sum, stamp, amount, older_at}
+        end
       else
         counter = {0, 0, timing, 0, 0, 0, 0, 0}
       end
@@ -70,8 +79,11 @@ local function check()
 
   for i = 2, #keys do
     local c = counters[i]
-    if c[2] > 0 then
-      charge(keys[i], stored[i], c[3], c[2], c[4], c[5], c[6], c[7], c[8])
+    local charged, timing = c[2], c[3]
+    if charged > 0 and timing then
+      charge(keys[i], stored[i], timing, charged, c[4], c[5], c[6], c[7], c[8])
+    elseif charged > 0 then
+      call('SETRANGE', keys[i], NEWEST_OFFSET, pack(SLICE, now, c[1] + charged))
     end
   end
   stored[1] = table.concat(refusals)

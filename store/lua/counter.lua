@@ -3,7 +3,7 @@
 local SLICES_MAX, SLICE_SIZE, HEAD_SIZE = 64, 12, 24
 local NEWEST_OFFSET, OLDER_AT, OLDER_SIZE_MAX = '12', HEAD_SIZE + 1, (SLICES_MAX - 1) * SLICE_SIZE
 local HEAD, SLICE = '<I6I6I6I6', '<I6I6'
-local HEAD_AND_OLDER = '<I6I6I6I6c0'
+local HEAD_AND_OLDER, HEAD_OLDER_AND_SLICE = '<I6I6I6I6c0', '<I6I6I6I6c0I6I6'
 local AMOUNT_MAX = 4e12
 local ceil, floor = math.ceil, math.floor
 
@@ -73,11 +73,10 @@ local function weigh(timing, stamp, amount)
   return ceil(amount * left / timing.fade), left
 end
 
--- Opens a stored counter, reading only the slices that have begun to fade. Returns what counts now,
--- then its parts without the slices that are gone: expiry, the sum of the older amounts, the newest
--- stamp and amount, and where the older slices start.
-local function open(timing, stored)
-  local expiry, sum, stamp, amount = parse(HEAD, stored)
+-- Opens a stored counter, given its head, reading only the slices that have begun to fade. Returns
+-- what counts now, then its parts without the slices that are gone: expiry, the sum of the older
+-- amounts, the newest stamp and amount, and where the older slices start.
+local function open(timing, stored, expiry, sum, stamp, amount)
   if timing.drain then
     local level
     level, stamp, amount = pour(timing, stamp, sum + amount)
@@ -107,10 +106,11 @@ end
 -- Formatting a number is slow, and a batch needs few distinct ones.
 local expiry_texts = {}
 
--- Writes a counter from its parts, and returns its stored form.
-local function store(key, timing, sum, stamp, amount, older)
+-- Writes a counter from its parts, and returns its stored form. One more slice may follow `older`.
+local function store(key, timing, sum, stamp, amount, older, last_stamp, last_amount)
   local expiry = stamp == now and timing.expiry or expiry_of(timing, stretch_start(timing, stamp))
-  local stored = pack(HEAD_AND_OLDER, expiry, sum, stamp, amount, older)
+  local form = last_stamp and HEAD_OLDER_AND_SLICE or HEAD_AND_OLDER
+  local stored = pack(form, expiry, sum, stamp, amount, older, last_stamp, last_amount)
   expiry_texts[expiry] = expiry_texts[expiry] or ('%.0f'):format(expiry)
   call('SET', key, stored, 'PXAT', expiry_texts[expiry])
   return stored
@@ -123,8 +123,7 @@ local function charge(key, stored, timing, cost, expiry, sum, stamp, amount, old
   end
   local joins = timing.drain or stamp >= timing.start or #stored - older_at >= OLDER_SIZE_MAX - 1
   if not joins then
-    local older = sub(stored, older_at) .. pack(SLICE, stamp, amount)
-    return store(key, timing, sum + amount, now, cost, older)
+    return store(key, timing, sum + amount, now, cost, sub(stored, older_at), stamp, amount)
   end
   if not timing.drain and stamp < now then
     stamp = now

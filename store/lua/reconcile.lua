@@ -43,7 +43,8 @@ end
 -- A bucket has no slices to compare, so it is restored to the plain maximum.
 local function restore_bucket(timing, counter, seen)
   local level = counter[0] and pour(timing, counter[0][1], counter[0][2]) or 0
-  add(timing, counter, now, (seen ~= '' and open(timing, seen) or 0) - level)
+  local seen_level = seen ~= '' and open(timing, seen, parse(HEAD, seen)) or 0
+  add(timing, counter, now, seen_level - level)
 end
 
 local function reconcile()

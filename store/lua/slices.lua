@@ -38,7 +38,7 @@ end
 
 local function load(timing, stored)
   if timing.drain and stored then
-    local _, _, _, stamp, amount = open(timing, stored)
+    local _, _, _, stamp, amount = open(timing, stored, parse(HEAD, stored))
     return {[0] = {stamp, amount}}
   end
   return unfold(timing, stored)
