@@ -26,6 +26,8 @@ enum {
     COUNTER_FIELD_SIZE = 6,  /* bytes in each stored time and amount */
 };
 
+#define COUNTER_FIELD_MAX ((UINT64_C(1) << 8 * COUNTER_FIELD_SIZE) - 1)
+
 /* The most in one slice, so that the sum of a full counter fits its field. Only overruns and debts
  * can come near it. */
 #define COUNTER_AMOUNT_MAX (4 * RULE_LIMIT_MAX)

@@ -36,7 +36,7 @@ enum {
 
 /* The size that an advisory charge is held to, and the count of pauses that lets any pass. */
 #define ADVISORY_SIZE (COUNTER_AMOUNT_MAX - RULE_LIMIT_MAX)
-#define ANY_PAUSES ((UINT64_C(1) << 48) - 1)
+#define ANY_PAUSES COUNTER_FIELD_MAX
 
 static struct str keep(struct buf *storage, struct str bytes)
 {

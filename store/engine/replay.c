@@ -96,7 +96,7 @@ static bool load_tally(struct engine *engine, struct meter *meter, struct bytes_
     tally->barred = false;
     tally->fullness = (uint8_t)bytes_read(reader, 1);
     bool sound = load_counter(&tally->own, reader);
-    tally->own_drain = load_drain(tally, reader);
+    tally->own_drain = load_drain(tally, reader) & COUNTER_FIELD_MAX;
     sound = sound && (!bytes_read(reader, 1) || load_mirror(engine, tally, reader));
     table_recount(table, tally);
     table_trim(table, engine_moment(engine, NULL));

@@ -205,7 +205,7 @@ void tally_set_drain(struct tally *tally, uint64_t drain, int64_t now_ms)
         struct timing before = meter_timing(tally->meter, tally->own_drain);
         counter_quicken(&tally->own, &before, now_ms, drain);
     }
-    tally->own_drain = drain;
+    tally->own_drain = drain & COUNTER_FIELD_MAX;
 }
 
 /* How much would be lost with it. A debt, or what a fail-closed client may need restored, cannot be

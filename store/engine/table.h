@@ -62,8 +62,9 @@ struct tally {
     struct meter *meter;
     struct mirror *mirror; /* NULL under local counting */
     struct counter own;    /* all local spending, charged to Redis or not */
-    uint64_t own_drain; /* of a bucket: this node's share of the rate, when `own` was last used */
-    uint16_t bytes;     /* as last counted against the cap */
+    /* Of a bucket: this node's share of the rate, when `own` was last used. */
+    uint64_t own_drain : 8 * COUNTER_FIELD_SIZE;
+    uint16_t bytes; /* as last counted against the cap */
     uint16_t key_len;
     uint8_t fullness; /* at its last decision, from 0 to TALLY_EXHAUSTED */
     bool unsaved : 1; /* differs from the ledger */
