@@ -188,7 +188,7 @@ def test_a_decision_shows_its_wait_and_its_settlement(nodes, redis, database, br
     browser.sign_in(node.address, key)
     browser.click("Decisions")
     browser.wait_text(rf"Allowed after {answer['waited_ms']:,} ms")
-    wait_rows(browser, [["1 + 9 tokens, settled from 1 + 1,200 tokens"]], columns=slice(4, 5))
+    wait_rows(browser, [["9 tokens, settled from 1,200 tokens"]], columns=slice(4, 5))
 
 
 def test_a_client_sees_nothing_of_another(nodes, database, browser):

@@ -2,7 +2,7 @@
 
 import { call, clientPath } from "./api.js";
 import { button, empty, field, foreign, input, mark, quiet, select } from "./dom.js";
-import { instant, number } from "./format.js";
+import { instant, number, plural } from "./format.js";
 import { filters, listPanel, valuesOf } from "./panel.js";
 
 /** @type {Record<string, string>} */
@@ -23,7 +23,8 @@ function result({ allowed, reason, waited_ms: waitedMs }) {
 /** @param {Record<string, number>} cost */
 function amounts({ requests = 1, ...others }) {
   const parts = Object.entries(others).map(([unit, amount]) => `${number(amount)} ${unit}`);
-  return [number(requests), ...parts].join(" + ");
+  const isImplied = requests === 1 && parts.length > 0;
+  return (isImplied ? parts : [plural(requests, "request"), ...parts]).join(" + ");
 }
 
 /** @param {Decision} decision */
