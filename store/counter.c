@@ -218,8 +218,8 @@ void counter_quicken(struct counter *counter, const struct timing *timing, int64
     double gone = drained(timing, elapsed_ms);
     /* What has drained of the next unit is kept, as the time that it takes at the new rate. */
     double part = (double)elapsed_ms * (double)timing->drain - gone * (double)timing->period_ms;
-    SLICES(counter)
-    [0] = (struct slice){now_ms - (int64_t)(part / (double)drain), bucket.amount - (uint64_t)gone};
+    int64_t stamp_ms = now_ms - (int64_t)(part / (double)drain);
+    SLICES(counter)[0] = (struct slice){stamp_ms, bucket.amount - (uint64_t)gone};
     counter->count = bucket.amount > 0;
 }
 
