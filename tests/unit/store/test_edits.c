@@ -58,6 +58,32 @@ TEST(a_counter_outlasts_its_fixed_window_once_the_limit_is_strict)
     assert_true(expiry_ms() >= charged_ms + 60000);
 }
 
+/* The edit comes while no node that has seen the counter is running. */
+static void spend_then_edit(const char *before, const char *after)
+{
+    set_limit("shared", before);
+    rig_start(n1);
+    assert_true(reserve(n1, 600).allowed);
+    rig_crash(n1);
+    set_limit("shared", after);
+}
+
+TEST(a_check_lengthens_the_expiry_of_a_counter_from_before_an_edit)
+{
+    spend_then_edit("window: 1m, algorithm: fixed", "window: 1h, algorithm: fixed");
+    rig_start(n2);
+    assert_int_equal(reserve(n2, 1).remaining, 399);
+    assert_int_equal(expiry_ms(), TIMED_REDIS_START_MS + 3600000);
+}
+
+TEST(a_shorter_window_frees_a_charge_although_the_expiry_is_the_same)
+{
+    spend_then_edit("window: 2m, algorithm: fixed", "window: 1m, algorithm: fixed");
+    rig_jump(90000);
+    rig_start(n2);
+    assert_true(reserve(n2, 1000).allowed);
+}
+
 TEST(a_settlement_deferred_under_a_shorter_window_forgets_no_spending)
 {
     set_limit("shared", "window: 1m, algorithm: strict");
@@ -130,6 +156,8 @@ int main(void)
     const struct CMUnitTest tests[] = {
         RIG_TEST(a_ticket_from_local_counting_refunds_nothing_in_redis),
         RIG_TEST(a_counter_outlasts_its_fixed_window_once_the_limit_is_strict),
+        RIG_TEST(a_check_lengthens_the_expiry_of_a_counter_from_before_an_edit),
+        RIG_TEST(a_shorter_window_frees_a_charge_although_the_expiry_is_the_same),
         RIG_TEST(a_settlement_deferred_under_a_shorter_window_forgets_no_spending),
         RIG_TEST(a_reset_that_redis_did_not_run_is_sent_again),
         RIG_TEST(a_value_that_is_no_counter_does_not_stop_debts_being_paid),
