@@ -31,11 +31,9 @@ def remaining(node, *clients):
 def test_what_a_release_stored_opens_whole(nodes, database, stack, tmp_path, release):
     unpack(release, tmp_path)
     facts = json.loads((tmp_path / "facts.json").read_text())
-    clock = skewed_by(int(facts["written_s"] - time.time()) + 2)  # as if it were just written
-    redis = Redis()
-    # The C library's allocator, since jemalloc and libfaketime each wait for the other to start.
-    redis.env = clock | {"LD_PRELOAD": f"{clock['LD_PRELOAD']} libc.so.6"}
-    load_redis(stack.enter_context(redis), json.loads((tmp_path / "redis.json").read_text()))
+    skew_s = int(facts["written_s"] - time.time()) + 2  # as if it were just written
+    clock, redis = skewed_by(skew_s), stack.enter_context(Redis().skew(skew_s))
+    load_redis(redis, json.loads((tmp_path / "redis.json").read_text()))
     load_postgres(database, tmp_path / "postgres.sql")
     servers = {"redis": redis.url, "postgres": database.url, "keep_decisions": "0"}
 

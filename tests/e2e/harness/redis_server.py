@@ -1,7 +1,9 @@
 """A private Redis."""
 
 import os
-from typing import Any
+import subprocess
+from pathlib import Path
+from typing import Any, Self
 
 import redis
 
@@ -31,6 +33,13 @@ class Redis(Service):
             secure = {"ssl": True, "ssl_ca_certs": tls.path}
             secure |= {"ssl_certfile": pair.certificate, "ssl_keyfile": pair.key}
         self.client = redis.Redis(*self.address, password=password, socket_timeout=30, **secure)
+
+    def skew(self, seconds: int) -> Self:
+        """Sets its clock ahead, from its next start."""
+        source, library = Path(__file__).with_name("skewed_clock.c"), self.directory / "clock.so"
+        subprocess.run(["cc", "-shared", "-fPIC", "-o", library, source], check=True)
+        self.env = {"LD_PRELOAD": str(library), "SKEW_S": str(seconds)}
+        return self
 
     def command(self) -> list[str]:
         port = ["--port", "0", "--tls-port"] if self.tls else ["--port"]
