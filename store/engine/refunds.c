@@ -9,7 +9,7 @@ enum {
     EXACT_ENTRIES_MAX = 32,
 };
 
-#define AMOUNT_MODULUS (UINT64_C(1) << 48)
+#define AMOUNT_MODULUS (COUNTER_FIELD_MAX + 1)
 
 static void note(struct buf *log, int64_t at_ms, uint64_t amount)
 {

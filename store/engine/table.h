@@ -62,7 +62,8 @@ struct tally {
     struct meter *meter;
     struct mirror *mirror; /* NULL under local counting */
     struct counter own;    /* all local spending, charged to Redis or not */
-    /* Of a bucket: this node's share of the rate, when `own` was last used. */
+    /* Of a bucket: this node's share of the rate, when `own` was last used. It is narrow so that a
+     * tally with a key of 12 bytes takes 96 from malloc, not 112. */
     uint64_t own_drain : 8 * COUNTER_FIELD_SIZE;
     uint16_t bytes; /* as last counted against the cap */
     uint16_t key_len;
